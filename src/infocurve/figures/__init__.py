@@ -1,0 +1,1 @@
+"""Drawing only: each function here turns a finished table into a figure."""
