@@ -1,0 +1,142 @@
+# The experiments, with the papers' values. scales/<scale>.yaml is laid over this file, and your
+# --configfile and --config over both. docs/config.md describes every key.
+
+scale: quick
+select: []
+results_dir: results
+data_dir: null
+device: auto
+seeds_per_job: 100
+checkpoint_seconds: 300
+
+plane: {estimator: plugin, alpha: 0.85}
+shards: {experiment: teacher_student, runs: 23, steps: null, keep: true}
+
+# Settings that experiments share. A template trains nothing by itself.
+templates:
+  spirals:
+    data: {kind: spirals, classes: 3, train: 50000, test: 2000}
+    model: {kind: mlp, hidden: [5, 5, 5, 5], activation: tanh, init: pytorch}
+    training: {optimizer: adam, batch_size: 128, rate: 0.1, min_rate: 0.01, epochs: 40, log_ratio: 1.2}
+    runs: 100
+    converged_below: 0.05
+  underfit:
+    extends: spirals
+    converged_below: null
+    sweep:
+      training.l1: [0.0001, 0.0003, 0.0006, 0.001, 0.0015, 0.002, 0.003]
+  overfit:
+    extends: spirals
+    model: {hidden: [100]}
+    training: {epochs: 10000}
+    converged_below: null
+  mnist:
+    data: {kind: mnist}
+    model: {kind: lenet5, activation: relu}
+    training: {optimizer: adam, batch_size: 128, rate: 0.01, min_rate: 0.0001, epochs: 10, log_ratio: 1.2}
+    runs: 100
+    converged_below: 0.2
+  cifar:
+    training: {optimizer: sgd, momentum: 0.9, weight_decay: 0.0001, batch_size: 64, rate: 0.1, epochs: 10,
+               log_ratio: 1.2}
+  student:
+    data: {kind: teacher, bits: 25, hidden: 5, weight_spread: 0.8, noise: [0.2, 0.4], spread_is: variance,
+           train: 50}
+    model: {hidden: [20, 12, 7], sigmoid_layers: 2, init: uniform, init_bound: 0.8}
+    training: {rate: 0.02, steps: 1500, snapshot_every: 25}
+    curvature: {k: 5, steps: 61, matrix: hessian, order: largest, scale: mse, threshold: 1.0, delta: 1.0e-6}
+    runs: 23
+  student_variant:
+    extends: student
+    runs: 200
+  injection:
+    extends: student
+    training:
+      steps: 500
+      snapshot_every: 5
+      switch: {below: 0.4, after: 200, to: noisy}
+    curvature: {steps: 11}
+    sweep:
+      training.switch.to: [noisy, clean]
+  injection_variant:
+    extends: injection
+    training: {snapshot_every: 25}
+    runs: 200
+  stopping_student:
+    extends: student_variant
+    training: {steps: 3000, snapshot_every: 25}
+    curvature: null
+  stopping_digits:
+    data: {kind: digits}
+    model: {kind: mlp, hidden: [64], activation: relu}
+    training: {optimizer: adam, batch_size: 128, rate: 0.001, epochs: 100, log_ratio: 1.1, loss_examples: null}
+    noise: [0.1, 0.2, 0.4]
+    runs: 100
+
+experiments:
+  # The information plane: the figures.
+  spirals_tanh: {target: all_figures, extends: spirals, noise: [0, 0.1, 0.2, 0.4]}
+  spirals_sigmoid:
+    {target: all_figures, extends: spirals, model: {activation: sigmoid}, training: {min_rate: 1.0e-5}}
+  spirals_relu:
+    target: all_figures
+    extends: spirals
+    model: {activation: relu}
+    training: {batch_size: 700, min_rate: 1.0e-5}
+  spirals_l1: {target: all_figures, extends: underfit}
+  spirals_wide_200: {target: all_figures, extends: overfit, data: {train: 200}, noise: [0.1]}
+  spirals_wide_400: {target: all_figures, extends: overfit, data: {train: 400}, noise: [0.2]}
+  spirals_wide_1000: {target: all_figures, extends: overfit, data: {train: 1000}, noise: [0.4]}
+  spirals_classes: {target: all_figures, extends: spirals, noise: [0.1, 0.2], sweep: {data.classes: [2, 4]}}
+  mnist_relu: {target: all_figures, extends: mnist, noise: [0, 0.1, 0.2, 0.4]}
+  mnist_tanh: {target: all_figures, extends: mnist, model: {activation: tanh}, training: {min_rate: 0.01}}
+  mnist_sigmoid: {target: all_figures, extends: mnist, model: {activation: sigmoid}}
+  cifar10_densenet:
+    target: all_figures
+    extends: cifar
+    data: {kind: cifar10}
+    model: {kind: densenet, depth: 40, growth: 12, bottleneck: false}
+    runs: 2
+  cifar100_densenet:
+    target: all_figures
+    extends: cifar
+    data: {kind: cifar100}
+    model: {kind: densenet, depth: 100, growth: 12, bottleneck: true}
+    runs: 1
+
+  # Curvature: the figures.
+  teacher_student: {target: all_figures, extends: student, training: {snapshot_every: 1}}
+  injection: {target: all_figures, extends: injection}
+
+  # The information plane: the claims' controls and variants.
+  spirals_glorot: {target: report, extends: spirals, model: {init: glorot}, noise: [0, 0.2]}
+  spirals_slow: {target: report, extends: spirals, training: {rate: 0.01, min_rate: 0.001}}
+  spirals_sgd: {target: report, extends: spirals, training: {optimizer: sgd, min_rate: 0.1}}
+  mnist_sgd: {target: report, extends: mnist, training: {optimizer: sgd, rate: 0.1, min_rate: 0.1}}
+  spirals_l1_noisy: {target: report, extends: underfit, noise: [0.2]}
+
+  # Curvature: the claims' controls and variants.
+  teacher_many: {target: report, extends: student_variant, training: {snapshot_every: 10}, curvature: null}
+  teacher_baseline: {target: report, extends: student_variant}
+  teacher_noiseless: {target: report, extends: student_variant, data: {noise: 0}}
+  teacher_deviation: {target: report, extends: student_variant, data: {spread_is: deviation}}
+  teacher_init: {target: report, extends: student_variant, model: {init: pytorch}}
+  teacher_rate: {target: report, extends: student_variant, sweep: {training.rate: [0.01, 0.04]}}
+  teacher_likelihood: {target: report, extends: student_variant, curvature: {scale: log_likelihood}}
+  teacher_fisher: {target: report, extends: student_variant, curvature: {matrix: fisher}}
+  injection_baseline: {target: report, extends: injection_variant}
+  injection_magnitude: {target: report, extends: injection_variant, curvature: {order: magnitude}}
+  injection_fisher: {target: report, extends: injection_variant, curvature: {matrix: fisher}}
+  injection_deviation: {target: report, extends: injection_variant, data: {spread_is: deviation}}
+  # The paper's 0.4, read as a sum of squares over the 50 rows.
+  injection_sum: {target: report, extends: injection_variant, training: {steps: 5000, switch: {below: 0.008}}}
+
+  # When is the stopping rule worth using?
+  stopping_student:
+    target: report
+    extends: stopping_student
+    sweep: {data.noise: [0.1, 0.4], data.train: [50, 200], training.validation: [0, 0.2]}
+  stopping_digits:
+    target: report
+    extends: stopping_digits
+    sweep: {data.train: [500, 2000], training.validation: [0, 0.2]}

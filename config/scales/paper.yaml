@@ -1,0 +1,2 @@
+# As published: config.yaml unchanged. For a GPU cluster.
+device: cuda

@@ -1,0 +1,62 @@
+# Every rule and every figure, on sizes too small to mean anything.
+shards: {runs: 2, steps: 3}
+
+templates:
+  spirals:
+    data: {train: 1500, test: 300}
+    training: {epochs: 3, log_ratio: 1.6}
+    runs: 3
+  underfit:
+    sweep: {training.l1: [0.0003, 0.003]}
+  overfit:
+    training: {epochs: 20}
+  mnist:
+    data: {kind: digits, train: 500, test: 200}
+    training: {epochs: 2, log_ratio: 2}
+    runs: 1
+  cifar:
+    training: {epochs: 1, log_ratio: 2}
+  student:
+    data: {bits: 14}
+    training: {steps: 400, snapshot_every: 50}
+    curvature: {steps: 5}
+    runs: 3
+  student_variant: {runs: 3}
+  injection:
+    training: {steps: 400, snapshot_every: 50}
+  injection_variant: {runs: 3}
+  stopping_student:
+    training: {steps: 400}
+  stopping_digits:
+    data: {test: 200}
+    training: {epochs: 10, log_ratio: 1.6}
+    noise: [0.2]
+    runs: 3
+
+experiments:
+  spirals_tanh: {noise: [0, 0.2]}
+  spirals_classes: {noise: [0.1]}
+  mnist_relu: {noise: [0, 0.2]}
+  cifar10_densenet:
+    data: {kind: stamped, classes: 10, size: 12, train: 256, test: 200}
+    model: {depth: 7}
+    runs: 1
+  cifar100_densenet:
+    data: {kind: stamped, classes: 100, size: 12, train: 256, test: 200}
+    model: {depth: 10}
+  teacher_student: {training: {snapshot_every: 5}}
+  spirals_glorot: {noise: [0]}
+  stopping_student:
+    sweep: {data.noise: [0.4], data.train: [50]}
+  stopping_digits:
+    sweep: {data.train: [500]}
+  # These variants only repeat code paths that the others take.
+  spirals_slow: {target: null}
+  mnist_sgd: {target: null}
+  teacher_init: {target: null}
+  teacher_rate: {target: null}
+  teacher_deviation: {target: null}
+  injection_fisher: {target: null}
+  injection_deviation: {target: null}
+  injection_magnitude: {target: null}
+  injection_sum: {target: null}

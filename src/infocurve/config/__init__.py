@@ -1,0 +1,1 @@
+"""The config: what may be said (`schema`), how layers combine (`load`), and how mistakes are told."""

@@ -1,0 +1,116 @@
+"""From layers of YAML to checked settings and a flat list of named experiments."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import reduce
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from infocurve.config.messages import unknown, validate
+from infocurve.config.schema import SCALES, Classification, Settings, TeacherStudent
+from infocurve.errors import InputError
+
+MAX_SWEEP = 10_000
+
+Tree = dict[str, Any]
+AnyExperiment = Classification | TeacherStudent
+
+
+@dataclass(frozen=True)
+class Config:
+    settings: Settings
+    experiments: dict[str, AnyExperiment]
+    family: dict[str, str]  # for each experiment, the entry whose sweep made it
+
+    def selected(self) -> list[str]:
+        chosen = self.settings.select
+        return [name for name in self.experiments if name in chosen or self.family[name] in chosen]
+
+
+def load(folder: Path, overrides: Mapping[str, Any], default_scale: str | None = None) -> Config:
+    """`folder`'s config.yaml, under its scale, under the user's `overrides`."""
+    base = yaml.safe_load((folder / "config.yaml").read_text(encoding="utf-8"))
+    scale = overrides.get("scale", default_scale or base["scale"])
+    if scale not in SCALES:
+        raise InputError(f"config key scale must be one of {', '.join(SCALES)}; got {scale!r}.")
+    sizes = yaml.safe_load((folder / "scales" / f"{scale}.yaml").read_text(encoding="utf-8"))
+    settings = validate(Settings, reduce(merge, [base, sizes, overrides, {"scale": scale}]))
+
+    experiments, family = {}, {}
+    for entry, own in settings.experiments.items():
+        filled = _fill(own, settings, f"experiments.{entry}")
+        for name, experiment in _sweep(entry, filled):
+            if name in experiments:
+                raise InputError(f"config key experiments.{entry} makes a second experiment named {name}.")
+            experiments[name], family[name] = experiment, entry
+    for name in settings.select:
+        if name not in experiments and name not in settings.experiments:
+            raise InputError(f"config key select names {name}.{unknown(name, list(settings.experiments))}")
+    if not isinstance(experiments.get(settings.shards.experiment), TeacherStudent):
+        raise InputError("config key shards.experiment must name an experiment whose data is a teacher.")
+    return Config(settings, experiments, family)
+
+
+def merge(under: Any, over: Any) -> Any:
+    """Mappings merge key by key, unless `over` is of another `kind`; anything else is replaced.
+
+    >>> merge({"a": {"b": 1, "c": [2]}}, {"a": {"c": [3]}})
+    {'a': {'b': 1, 'c': [3]}}
+    """
+    if not (isinstance(under, Mapping) and isinstance(over, Mapping)):
+        return over
+    if "kind" in over and over["kind"] != under.get("kind", over["kind"]):
+        return over
+    return {**under, **{key: merge(under.get(key), value) for key, value in over.items()}}
+
+
+def _fill(own: Tree, settings: Settings, where: str, seen: tuple[str, ...] = ()) -> Tree:
+    """An entry laid over what it `extends`: a template, or else another experiment."""
+    own = dict(own)
+    parent = own.pop("extends", None)
+    if parent is None:
+        return own
+    parents = settings.experiments | settings.templates
+    if not isinstance(parent, str) or parent not in parents:
+        raise InputError(f"config key {where}.extends names {parent}.{unknown(str(parent), list(parents))}")
+    if parent in seen:
+        raise InputError(f"config key {where}.extends goes in a circle: {' → '.join([*seen, parent])}.")
+    inherited = _fill(parents[parent], settings, where, (*seen, parent))
+    inherited.pop("target", None)
+    return dict(merge(inherited, own))
+
+
+def _sweep(entry: str, filled: Tree) -> Iterator[tuple[str, AnyExperiment]]:
+    """One experiment for each combination of the swept values, which are appended to its name."""
+    where = f"experiments.{entry}."
+    sweep = filled.pop("sweep", None) or {}
+    if not isinstance(sweep, dict) or not all(isinstance(v, list) and v for v in sweep.values()):
+        raise InputError(f"config key {where}sweep must map keys such as training.l1 to lists of values.")
+    if math.prod(map(len, sweep.values())) > MAX_SWEEP:
+        raise InputError(f"config key {where}sweep makes more than {MAX_SWEEP:,} experiments.")
+    for values in product(*sweep.values()):
+        changes = [_nest(str(key), value) for key, value in zip(sweep, values, strict=True)]
+        tree = reduce(merge, changes, filled)
+        has_teacher = isinstance(tree.get("data"), dict) and tree["data"].get("kind") == "teacher"
+        experiment = validate(TeacherStudent, tree, where) if has_teacher else validate(Classification, tree, where)
+        yield "_".join([entry, *map(_as_name, values)]), experiment
+
+
+def _nest(dotted: str, value: Any) -> Any:
+    return reduce(lambda inner, key: {key: inner}, reversed(dotted.split(".")), value)
+
+
+def _as_name(value: Any) -> str:
+    """
+    >>> [_as_name(value) for value in ("1e-3", 0.001, [64, 64], "tanh")]
+    ['0.001', '0.001', '64-64', 'tanh']
+    """
+    try:
+        return f"{float(value):.12g}"
+    except (TypeError, ValueError):
+        return re.sub(r"[^A-Za-z0-9_.+-]+", "-", str(value)).strip("-")
