@@ -1,0 +1,175 @@
+"""Counting a log's rows into sparse confusion tables, batch by batch.
+
+Memory follows the number of occupied cells, not of rows. Python sees each batch's distinct values only.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from infocurve.errors import InputError
+from infocurve.logs.parquet import open_table
+
+BATCH_ROWS = 2**18
+# A cell is one int64: its point, row and column. The limits on points and classes keep within these.
+_SHAPE = (2**22, 2**20, 2**20)
+
+
+class Table(NamedTuple):
+    """The occupied cells of one confusion table, in row-major order."""
+
+    rows: NDArray[np.int64]
+    columns: NDArray[np.int64]
+    counts: NDArray[np.int64]
+
+
+class Tally:
+    """One sparse table for each point of a log."""
+
+    def __init__(self) -> None:
+        self._cells = [np.empty(0, np.int64)]
+        self._counts = [np.empty(0, np.int64)]
+        self._unmerged = 0
+
+    def add(self, points: NDArray, rows: NDArray, columns: NDArray, counts: NDArray) -> None:
+        self._cells.append(np.ravel_multi_index((points, rows, columns), _SHAPE))
+        self._counts.append(counts)
+        self._unmerged += len(counts)
+        # Merging only when the list has doubled keeps the total work in proportion to the rows.
+        if self._unmerged > max(len(self._cells[0]), BATCH_ROWS):
+            self._merge()
+
+    def tables(self) -> Iterator[Table]:
+        """The points' tables, by the points' numbers."""
+        self._merge()
+        cells, counts = self._cells[0], self._counts[0]
+        size = _SHAPE[1] * _SHAPE[2]
+        points = cells[-1] // size + 1 if len(cells) else 0
+        for start, stop in pairwise(np.searchsorted(cells, np.arange(points + 1) * size)):
+            yield Table(*np.divmod(cells[start:stop] % size, _SHAPE[2]), counts[start:stop])
+
+    def _merge(self) -> None:
+        cells, counts = np.concatenate(self._cells), np.concatenate(self._counts)
+        self._cells, self._counts, self._unmerged = [], [], 0
+        order = np.argsort(cells, kind="stable")
+        cells, counts = cells[order], counts[order]
+        starts = np.flatnonzero(np.diff(cells, prepend=-1))
+        self._cells, self._counts = [cells[starts]], [np.add.reduceat(counts, starts)]
+
+
+def count(
+    batches: Iterable[pa.RecordBatch],
+    keys: Sequence[str],
+    pairs: Sequence[tuple[str, str]],
+    number_point: Callable[[tuple[Any, ...]], int],
+    number_class: Callable[[str, Any], int],
+) -> list[Tally]:
+    """For each pair of columns, a tally of the one against the other at every point.
+
+    A point is a combination of the `keys`' values. The caller numbers points from 0 without gaps, and
+    classes (given the column's name and a value); it may give two spellings one number, or refuse a value.
+    """
+    tallies = [Tally() for _ in pairs]
+    for batch in filter(len, batches):
+        point, distinct = _encode_points(batch, keys)
+        points = np.array([number_point(key) for key in distinct])
+        classes = {name: _encode_classes(batch[name]) for name in {name for pair in pairs for name in pair}}
+        for tally, (down, across) in zip(tallies, pairs, strict=True):
+            (row, row_values), (column, column_values) = classes[down], classes[across]
+            shape = (len(points), len(row_values), len(column_values))
+            cells, counts = _count_cells(point, row, column, shape)
+            at, rows, columns = np.unravel_index(cells, shape)
+            rows = _renumber(rows, row_values, down, number_class)
+            columns = _renumber(columns, column_values, across, number_class)
+            tally.add(points[at], rows, columns, counts)
+    return tallies
+
+
+def confusions(
+    path: str | Path, classes: int, label: str = "y_true"
+) -> tuple[dict[str, NDArray[np.int64]], NDArray[np.int64]]:
+    """The sorted `run` and `step` of a training job's log, and its tables (n, K, K) of `label` against ŷ."""
+    points: dict[tuple[int, ...], int] = {}
+
+    def number_class(column: str, value: Any) -> int:
+        if value not in range(classes):
+            raise InputError(f"{path} has {value} in {column}, but its classes are 0 to {classes - 1}.")
+        return value
+
+    keys, pair = ("run", "step"), (label, "y_pred")
+    with open_table(path) as file:
+        batches = file.iter_batches(BATCH_ROWS, columns=[*keys, *pair], use_threads=False)
+        (tally,) = count(batches, keys, [pair], lambda key: points.setdefault(key, len(points)), number_class)
+    dense = np.zeros((len(points), classes, classes), np.int64)
+    for table, (rows, columns, counts) in zip(dense, tally.tables(), strict=True):
+        table[rows, columns] = counts
+    ordered = sorted(points)
+    runs, steps = np.array(ordered, np.int64).reshape(-1, 2).T
+    return {"run": runs, "step": steps}, dense[[points[key] for key in ordered]]
+
+
+def _encode(values: pa.Array) -> tuple[NDArray, pa.Array]:
+    if pa.types.is_dictionary(values.type) and values.null_count:
+        values = values.dictionary_decode()
+    encoded = pc.dictionary_encode(values, null_encoding="encode")
+    return encoded.indices.to_numpy(), encoded.dictionary
+
+
+def _encode_classes(values: pa.Array) -> tuple[NDArray, Sequence[Any]]:
+    """A code for each row, and the value of each code. Some codes may be unused."""
+    if pa.types.is_integer(values.type) and not values.null_count:
+        integers = values.to_numpy()
+        if integers.min() >= 0 and (top := int(integers.max())) < 2**15:
+            return integers, range(top + 1)
+    codes, distinct = _encode(values)
+    return codes, distinct.to_pylist()
+
+
+def _encode_points(batch: pa.RecordBatch, keys: Sequence[str]) -> tuple[NDArray, list[tuple[Any, ...]]]:
+    """A code for each row, and the keys' values for each code."""
+    # Keys mostly come in long stretches, so only the first row of each stretch is looked up.
+    changes = np.zeros(len(batch), dtype=bool)
+    changes[0] = True
+    for key in keys:
+        values = batch[key]
+        plain = pa.types.is_integer(values.type) and not values.null_count
+        column = values.to_numpy() if plain else _encode(values)[0]
+        changes[1:] |= column[1:] != column[:-1]
+    starts = np.flatnonzero(changes)
+    point = np.zeros(len(starts), np.int64)
+    for key in keys:
+        codes, distinct = _encode(batch[key].take(starts))
+        point = _encode(pa.array(point * len(distinct) + codes))[0].astype(np.int64)
+    example = np.empty(point.max() + 1, np.int64)
+    example[point] = starts
+    columns = [batch[key].take(example).to_pylist() for key in keys]
+    return np.repeat(point, np.diff(starts, append=len(batch))), list(zip(*columns, strict=True)) or [()]
+
+
+def _count_cells(
+    point: NDArray, row: NDArray, column: NDArray, shape: tuple[int, int, int]
+) -> tuple[NDArray, NDArray]:
+    cell = point * shape[1]
+    np.add(cell, row, out=cell, dtype=np.int64, casting="unsafe")
+    cell *= shape[2]
+    np.add(cell, column, out=cell, dtype=np.int64, casting="unsafe")
+    if np.prod(shape) > 4 * len(cell):
+        return np.unique(cell, return_counts=True)
+    counts = np.bincount(cell)
+    cells = np.flatnonzero(counts)
+    return cells, counts[cells]
+
+
+def _renumber(
+    codes: NDArray, values: Sequence[Any], column: str, number: Callable[[str, Any], int]
+) -> NDArray:
+    used = np.flatnonzero(np.bincount(codes))
+    numbers = np.empty(len(values), np.int64)
+    numbers[used] = [number(column, values[code]) for code in used.tolist()]
+    return numbers[codes]
