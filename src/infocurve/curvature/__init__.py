@@ -1,0 +1,1 @@
+"""The curvature of a loss, and when to stop training."""

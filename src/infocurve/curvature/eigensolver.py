@@ -1,0 +1,181 @@
+"""Extreme eigenpairs of a batch of symmetric matrices that are known only through their products.
+
+The method is block Davidson without a preconditioner: take the best pairs within a subspace, and extend it
+by their residuals. That is block Lanczos which spends no products on converged pairs and can start from
+any vectors. The block is wider than the number of pairs wanted, so a repeated eigenvalue is found as often
+as it occurs. A full subspace restarts from its last two sets of Ritz vectors, as LOBPCG does.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from infocurve.curvature.subspace import Subspace, lengths, random_rows
+
+Order = Literal["largest", "smallest", "magnitude"]
+# Takes vectors (len(problems), block, dimension), and the indices of the problems that they belong to.
+Multiply = Callable[[Tensor, Tensor], Tensor]
+
+SCORES: dict[str, Callable[[Tensor], Tensor]] = {
+    "largest": torch.positive,
+    "smallest": torch.negative,
+    "magnitude": torch.abs,
+}
+# Pairs followed beyond those wanted. They widen the gap that sets the rate of convergence.
+_GUARDS = 2
+_BLOCKS_IN_SUBSPACE = 4
+# However good a warm start looks, its random row gets this many products to show what the start lacks.
+_FEWEST_ITERATIONS = 3
+# Products are rounded, so no residual falls far below this many roundings of the largest eigenvalue.
+_ROUNDINGS = 16
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The first `k` pairs in `order`, and all that pass `above`, unless more than `limit` do."""
+
+    k: int
+    order: Order = "largest"
+    above: Tensor | None = None  # (problems,)
+    limit: int = 100
+    tolerance: float = 1e-4
+    max_iterations: int = 300
+
+
+@dataclass(frozen=True)
+class Eigenpairs:
+    """A problem that needed fewer pairs than another, or whose products weren't finite, is padded with NaN."""
+
+    values: Tensor  # (problems, pairs)
+    residuals: Tensor  # (problems, pairs): ‖Av − λv‖
+    vectors: Tensor  # (problems, at least pairs, dimension): the further rows serve the next warm start
+    converged: Tensor  # (problems,)
+    crowded: Tensor  # (problems,): more than `limit` pass the threshold, so only the first k are given
+
+
+def eigenpairs(multiply: Multiply, start: Tensor, goal: Goal, seed: int = 0) -> Eigenpairs:
+    """Solve each problem from its rows of `start`, (problems, rows, dimension). No rows is a cold start.
+
+    A pair has converged when its residual is within `tolerance` of the largest |λ|. With a threshold it must
+    also be within √tolerance of its own λ, which makes small eigenvalues accurate relative to themselves.
+    """
+    generator = torch.Generator("cpu").manual_seed(seed)
+    dimension = start.shape[2]
+    if goal.above is None:
+        return _iterate(multiply, start, min(goal.k + _GUARDS, dimension), goal, generator)
+
+    # One pair has to be found under the threshold, to show that no more are above it.
+    widest = min(max(goal.k, goal.limit + 1) + _GUARDS, dimension)
+    width = min(max(max(goal.k, 1) + _GUARDS, start.shape[1]), widest)
+    while (found := _iterate(multiply, start, width, goal, generator)).crowded.any() and width < widest:
+        start, width = found.vectors, min(2 * width, widest)
+    if not found.crowded.any():
+        return found
+    without_crowds = replace(goal, above=goal.above.masked_fill(found.crowded, torch.inf))
+    rest = _iterate(multiply, found.vectors, width, without_crowds, generator)
+    return replace(rest, converged=rest.converged & ~found.crowded, crowded=found.crowded)
+
+
+def _iterate(
+    multiply: Multiply, start: Tensor, width: int, goal: Goal, generator: torch.Generator
+) -> Eigenpairs:
+    """Follow `width` Ritz pairs of each problem until it converges, fails, or proves to need a wider block."""
+    count, _, dimension = start.shape
+    capacity = min(_BLOCKS_IN_SUBSPACE * width, dimension)
+    space = Subspace(start, capacity, generator)
+    known = start[:, : width - 1]
+    block = torch.cat([known, random_rows(start, width - known.shape[1], generator)], dim=1)
+    problems = torch.arange(count, device=start.device)
+    finished: list[tuple[Tensor, ...]] = []
+    previous = start.new_zeros(count, width, 0, dtype=torch.float64)
+
+    for iteration in range(1, goal.max_iterations + 1):
+        block = space.orthonormalise(block)
+        space.extend(block, multiply(block, problems))
+        values, coordinates, scale = _ritz_pairs(space.projected, width, goal.order)
+        vectors = coordinates.to(start.dtype) @ space.basis
+        # In units of the largest eigenvalue, so that their squares neither overflow nor vanish.
+        errors = (coordinates / scale[..., None]).to(start.dtype) @ space.image
+        errors.addcmul_((values / scale).to(start.dtype)[..., None], vectors, value=-1)
+        residuals = lengths(errors) * scale
+
+        above = None if goal.above is None else goal.above[problems, None]
+        wanted, excess, crowded = _assess(values, residuals, scale, above, goal, start)
+        converged = (excess <= 1).all(dim=1)
+        failed = ~residuals.isfinite().all(dim=1)
+        exhausted = space.size == dimension or iteration == goal.max_iterations
+        warming_up = iteration < _FEWEST_ITERATIONS
+        done = failed | crowded | exhausted | (converged & (not warming_up))
+        if done.any():
+            wanted &= ~failed[:, None]
+            shown = [column.where(wanted, torch.nan).to(start.dtype) for column in (values, residuals)]
+            finished.append(tuple(part[done] for part in (problems, *shown, vectors, converged, crowded)))
+            if done.all():
+                break
+            going = (~done).nonzero()[:, 0]
+            space.keep(going)
+            problems, errors, excess, coordinates, previous = (
+                part.index_select(0, going) for part in (problems, errors, excess, coordinates, previous)
+            )
+
+        if warming_up:
+            excess[:, -1] = torch.inf
+        block = _worst(errors, excess, most=dimension - space.size)
+        if space.size + block.shape[1] > capacity:
+            both = torch.cat([coordinates, pad(previous, (0, space.size - previous.shape[2]))], dim=1)
+            kept = torch.linalg.qr(both.mT).Q.mT
+            space.shrink(kept)
+            coordinates = coordinates @ kept.mT
+        previous = coordinates
+
+    return _collect(finished, goal.k)
+
+
+def _ritz_pairs(projected: Tensor, width: int, order: Order) -> tuple[Tensor, Tensor, Tensor]:
+    """The first Ritz values, their vectors as rows of coordinates, and the largest |value| of all."""
+    # `eigh` would fail for the whole batch on one problem's NaN, which shows again in its residuals.
+    values, coordinates = torch.linalg.eigh(projected.nan_to_num(0.0, 0.0, 0.0))
+    first = SCORES[order](values).topk(width).indices
+    scale = values.abs().amax(dim=1, keepdim=True)
+    return values.gather(1, first), coordinates.mT.take_along_dim(first[..., None], 1), scale + (scale == 0)
+
+
+def _assess(
+    values: Tensor, residuals: Tensor, scale: Tensor, above: Tensor | None, goal: Goal, like: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Which pairs are wanted, each residual over what it is allowed, and which blocks are too narrow."""
+    scores = SCORES[goal.order](values)
+    width = values.shape[1]
+    ranks = torch.arange(width, device=values.device)
+    wanted = (ranks < goal.k).repeat(len(values), 1)
+    needed, allowed = wanted, goal.tolerance * scale
+    crowded = torch.zeros_like(wanted[:, 0])
+    if above is not None:
+        passing = (scores > above).sum(dim=1, keepdim=True)
+        wanted, needed = wanted | (ranks < passing), wanted | (ranks <= passing)
+        allowed = allowed.minimum(goal.tolerance**0.5 * scores.abs().maximum(above.abs()))
+        # Ritz values only rise, so there is no need to wait for these to converge.
+        crowded = passing[:, 0] > (goal.limit if width == like.shape[2] else width - _GUARDS - 1)
+    allowed = allowed.maximum(_ROUNDINGS * torch.finfo(like.dtype).eps * scale)
+    # A guard need only be accurate enough to show that it won't overtake the last pair needed.
+    lead = scores.where(needed, torch.inf).amin(dim=1, keepdim=True) - scores
+    return wanted, residuals / allowed.maximum(lead), crowded
+
+
+def _worst(errors: Tensor, excess: Tensor, most: int) -> Tensor:
+    """Each problem's least converged residual vectors: as many as the neediest problem has unconverged."""
+    chosen = excess.topk(min(int((excess > 1).sum(dim=1).max()), most)).indices
+    return errors[torch.arange(len(errors), device=errors.device)[:, None], chosen]
+
+
+def _collect(finished: list[tuple[Tensor, ...]], k: int) -> Eigenpairs:
+    """Put the problems back in their order, and drop the columns that none of them needs."""
+    problems, *parts = (torch.cat(part) for part in zip(*finished, strict=True))
+    values, residuals, vectors, converged, crowded = (part[problems.argsort()] for part in parts)
+    pairs = max(k, int(values.isfinite().sum(dim=1).max()))
+    spare = vectors[:, : pairs + 2 * _GUARDS]
+    return Eigenpairs(values[:, :pairs], residuals[:, :pairs], spare, converged, crowded)
