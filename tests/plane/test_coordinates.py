@@ -1,0 +1,96 @@
+import infomeasure
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from scipy.integrate import quad
+from scipy.stats import entropy
+
+from infocurve.errors import InputError
+from infocurve.plane.chain import chain_joint
+from infocurve.plane.coordinates import coordinates, small_sample_warning, sparse_coordinates
+from infocurve.plane.fano import fano_bound, gap_by_class
+
+tables = (
+    st.integers(2, 7).flatmap(lambda k: arrays(np.int64, (k, k), elements=st.integers(0, 40))).filter(np.any)
+)
+estimators = st.sampled_from(["plugin", "miller_madow", "grassberger"])
+
+
+@given(tables)
+def test_fanos_bound_holds(table):
+    point = coordinates(table)
+    ceiling = fano_bound(point["error"], len(table))
+    assert max(point["h_pred_given_label"], point["h_label_given_pred"]) <= ceiling + 1e-12
+
+
+@given(tables, estimators, st.data())
+def test_relabelling_the_classes_changes_nothing(table, estimator, data):
+    order = data.draw(st.permutations(range(len(table))))
+    assert coordinates(table[np.ix_(order, order)], estimator) == pytest.approx(coordinates(table, estimator))
+
+
+@given(tables, st.sampled_from([("plugin", "discrete"), ("miller_madow", "miller_madow")]))
+def test_entropies_agree_with_infomeasure(table, names):
+    estimator, approach = names
+    cells = np.repeat(np.arange(table.size), table.ravel())
+    joint, label, pred = (
+        infomeasure.entropy(sample, approach=approach, base="e")
+        for sample in (cells, *divmod(cells, len(table)))
+    )
+    point = coordinates(table, estimator)
+    assert point["h_pred"] == pytest.approx(pred, abs=1e-9)
+    assert point["h_pred_given_label"] == pytest.approx(joint - label, abs=1e-9)
+    assert point["h_label_given_pred"] == pytest.approx(joint - pred, abs=1e-9)
+    assert point["mutual_information"] == pytest.approx(label + pred - joint, abs=1e-9)
+
+
+def test_grassberger_matches_its_integral_form():
+    def g(n):
+        digamma = -np.euler_gamma + sum(1 / k for k in range(1, n))
+        return digamma + (-1) ** n * quad(lambda x: x ** (n - 1) / (x + 1), 0, 1)[0]
+
+    counts = [1, 2, 3, 8, 11]
+    expected = np.log(25) - sum(n * g(n) for n in counts) / 25
+    assert coordinates(np.diag(counts), "grassberger")["h_pred"] == pytest.approx(expected, abs=1e-9)
+
+
+@given(tables, estimators)
+def test_the_sparse_form_equals_the_dense(table, estimator):
+    sparse = sparse_coordinates(*table.nonzero(), table[table > 0], len(table), estimator)
+    assert sparse == pytest.approx(coordinates(table, estimator), abs=1e-12)
+
+
+@given(tables)
+def test_the_classes_parts_add_up_to_the_gap(table):
+    parts = gap_by_class(*table.nonzero(), table[table > 0], len(table))
+    assert parts.min() >= -1e-12
+    assert parts.sum() == pytest.approx(coordinates(table)["fano_gap"], abs=1e-9)
+
+
+def test_a_stack_of_tables_gives_each_its_own_point():
+    stack = np.random.default_rng(0).integers(9, size=(2, 3, 4, 4))
+    assert {name: values[1, 2] for name, values in coordinates(stack).items()} == pytest.approx(
+        coordinates(stack[1, 2])
+    )
+
+
+def test_the_corrections_remove_part_of_the_bias_at_100_classes():
+    joint = chain_joint(1, classes=100, noise=0.4)
+    samples = np.random.default_rng(0).multinomial(10_000, joint.ravel(), size=20).reshape(20, 100, 100)
+    bias = {
+        estimator: coordinates(samples, estimator)["h_pred_given_label"].mean() - entropy(joint[0])
+        for estimator in ("plugin", "miller_madow", "grassberger")
+    }
+    assert bias == pytest.approx({"plugin": -0.47, "miller_madow": -0.30, "grassberger": -0.12}, abs=0.02)
+
+
+def test_too_few_examples_get_a_warning():
+    assert "few for 100 classes" in small_sample_warning(10_000, classes=100)
+    assert small_sample_warning(10_000, classes=10) is None
+
+
+def test_an_unknown_estimator_is_refused():
+    with pytest.raises(InputError, match="plugin, miller_madow, grassberger"):
+        coordinates(np.eye(2), "nsb")
