@@ -1,1 +1,33 @@
 """How neural networks learn under label noise: the information plane and the curvature of the loss."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from infocurve import curvature
+    from infocurve.diagnosis.notebook import describe, plot_plane, trajectory
+    from infocurve.errors import InputError
+    from infocurve.logs.recorder import Recorder
+
+__all__ = ["InputError", "Recorder", "curvature", "describe", "plot_plane", "trajectory"]
+
+# Loaded on first use: importing torch takes seconds, and most uses never need it.
+_HOMES = {
+    "InputError": "infocurve.errors",
+    "Recorder": "infocurve.logs.recorder",
+    **dict.fromkeys(("describe", "plot_plane", "trajectory"), "infocurve.diagnosis.notebook"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
+    if name == "curvature":
+        return import_module("infocurve.curvature")
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

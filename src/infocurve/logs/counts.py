@@ -3,8 +3,7 @@
 Memory follows the number of occupied cells, not of rows. Python sees each batch's distinct values only.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,14 +44,13 @@ class Tally:
         if self._unmerged > max(len(self._cells[0]), BATCH_ROWS):
             self._merge()
 
-    def tables(self) -> Iterator[Table]:
-        """The points' tables, by the points' numbers."""
-        self._merge()
-        cells, counts = self._cells[0], self._counts[0]
-        size = _SHAPE[1] * _SHAPE[2]
-        points = cells[-1] // size + 1 if len(cells) else 0
-        for start, stop in pairwise(np.searchsorted(cells, np.arange(points + 1) * size)):
-            yield Table(*np.divmod(cells[start:stop] % size, _SHAPE[2]), counts[start:stop])
+    def __getitem__(self, point: int) -> Table:
+        if self._unmerged:
+            self._merge()
+        cells, size = self._cells[0], _SHAPE[1] * _SHAPE[2]
+        start, stop = np.searchsorted(cells, [point * size, (point + 1) * size])
+        rows, columns = np.divmod(cells[start:stop] - point * size, _SHAPE[2])
+        return Table(rows, columns, self._counts[0][start:stop])
 
     def _merge(self) -> None:
         cells, counts = np.concatenate(self._cells), np.concatenate(self._counts)
@@ -72,7 +70,7 @@ def count(
 ) -> list[Tally]:
     """For each pair of columns, a tally of the one against the other at every point.
 
-    A point is a combination of the `keys`' values. The caller numbers points from 0 without gaps, and
+    A point is a combination of the `keys`' values. The caller numbers points from 0, and
     classes (given the column's name and a value); it may give two spellings one number, or refuse a value.
     """
     tallies = [Tally() for _ in pairs]
@@ -106,12 +104,13 @@ def confusions(
     with open_table(path) as file:
         batches = file.iter_batches(BATCH_ROWS, columns=[*keys, *pair], use_threads=False)
         (tally,) = count(batches, keys, [pair], lambda key: points.setdefault(key, len(points)), number_class)
-    dense = np.zeros((len(points), classes, classes), np.int64)
-    for table, (rows, columns, counts) in zip(dense, tally.tables(), strict=True):
-        table[rows, columns] = counts
     ordered = sorted(points)
+    dense = np.zeros((len(points), classes, classes), np.int64)
+    for table, key in zip(dense, ordered, strict=True):
+        rows, columns, counts = tally[points[key]]
+        table[rows, columns] = counts
     runs, steps = np.array(ordered, np.int64).reshape(-1, 2).T
-    return {"run": runs, "step": steps}, dense[[points[key] for key in ordered]]
+    return {"run": runs, "step": steps}, dense
 
 
 def _encode(values: pa.Array) -> tuple[NDArray, pa.Array]:

@@ -1,0 +1,60 @@
+"""`infocurve plane`."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+
+def _column(role: str, *flags: str) -> Any:
+    return typer.Option(*flags, metavar="NAME", help=f"The column to use as {role}.")
+
+
+def plane(
+    logs: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="LOG...", help="CSV, TSV, JSON Lines, Parquet or NPZ files, or Recorder folders."
+        ),
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where trajectory.parquet and plane.png go.")],
+    json: Annotated[
+        bool, typer.Option("--json", help="Print the trajectory instead of the reading.")
+    ] = False,
+    estimator: Annotated[
+        Literal["plugin", "miller_madow", "grassberger"], typer.Option(help="How to estimate entropies.")
+    ] = "plugin",
+    noise: Annotated[
+        str | None,
+        typer.Option(metavar="RATE|FILE", help="The reference chain's label noise: a rate, or a CSV matrix."),
+    ] = None,
+    y_true: Annotated[str | None, _column("y_true", "--true-column")] = None,
+    y_pred: Annotated[str | None, _column("y_pred", "--pred-column")] = None,
+    y_clean: Annotated[str | None, _column("y_clean", "--clean-column")] = None,
+    step: Annotated[str | None, _column("step", "--step-column")] = None,
+    run: Annotated[str | None, _column("run", "--run-column")] = None,
+    split: Annotated[str | None, _column("split", "--split-column")] = None,
+) -> None:
+    """Trace prediction logs through the information plane."""
+    from json import dumps
+
+    from infocurve.diagnosis.overlay import overlay
+    from infocurve.diagnosis.reading import reading
+    from infocurve.diagnosis.trace import trace, trajectory_table
+    from infocurve.figures.style import save
+    from infocurve.logs.classes import as_number
+    from infocurve.logs.parquet import write_table
+
+    named = {"y_true": y_true, "y_pred": y_pred, "y_clean": y_clean, "step": step, "run": run, "split": split}
+    columns = {role: name for role, name in named.items() if name is not None}
+    rate = as_number(noise or "")
+    traces = trace(logs, columns, estimator)
+    table, figure = trajectory_table(traces), overlay(traces, noise if rate is None else rate)
+    parameters = {"logs": list(map(str, logs)), "columns": columns, "estimator": estimator}
+    write_table(table, out / "trajectory.parquet", parameters)
+    save(figure, [out / "plane.png"])
+    if json:
+        rows = table.astype(object).where(table.notna(), None).to_dict("records")
+        print(dumps({"trajectory": rows}, allow_nan=False))
+    else:
+        print(f"{reading(traces)}\n\nWrote {out / 'trajectory.parquet'} and {out / 'plane.png'}.")

@@ -1,0 +1,82 @@
+"""Each run of each log, traced through the plane."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from tqdm import tqdm
+
+from infocurve.errors import InputError
+from infocurve.logs.formats import Source
+from infocurve.logs.predictions import SERIES_KEYS, Log, Series, read_log
+from infocurve.plane.bootstrap import with_intervals
+from infocurve.plane.coordinates import small_sample_warning, sparse_coordinates
+
+Logs = Source | Sequence[Source] | Mapping[str, Source]
+
+
+@dataclass(frozen=True)
+class Trace:
+    log: Log
+    series: Series
+    keys: dict[str, Any]  # the series' keys, after the log's name where there are several logs
+    points: list[dict[str, Any]]  # the step and the coordinates, in the order of the steps
+
+
+def trace(
+    logs: Logs, columns: Mapping[str, str] | None = None, estimator: str = "plugin", intervals: bool = True
+) -> list[Trace]:
+    sources = _named(logs)
+    traces = []
+    for name, source in sources.items():
+        shown = name if isinstance(source, pd.DataFrame) else str(source)
+        log = read_log(source, shown, columns or {})
+        total = sum(len(series.points) for series in log.series)
+        with tqdm(
+            desc="measuring", total=total, unit=" points", delay=1, leave=False, disable=None
+        ) as progress:
+            for series in log.series:
+                points = []
+                for step, point in zip(series.steps, series.points, strict=True):
+                    points.append({"step": step, **_measure(log, point, estimator, intervals)})
+                    progress.update()
+                traces.append(
+                    Trace(log, series, ({"log": name} if len(sources) > 1 else {}) | series.keys, points)
+                )
+        fewest = min(point["examples"] for each in traces[-len(log.series) :] for point in each.points)
+        if warning := small_sample_warning(fewest, len(log.classes)):
+            warnings.warn(f"{shown}: {warning}", stacklevel=1)
+    return traces
+
+
+def trajectory_table(traces: Sequence[Trace]) -> pd.DataFrame:
+    table = pd.DataFrame([each.keys | point for each in traces for point in each.points])
+    keys = [key for key in ("log", *SERIES_KEYS) if key in table]
+    return table[[*keys, *table.columns.drop(keys)]]
+
+
+def _named(logs: Logs) -> dict[str, Source]:
+    """Files go by their stems where those tell them apart, and else by their paths."""
+    if isinstance(logs, str | Path | pd.DataFrame):
+        return {"the DataFrame" if isinstance(logs, pd.DataFrame) else str(logs): logs}
+    if not logs:
+        raise InputError("no log was given.")
+    if isinstance(logs, Mapping):
+        return {str(name): source for name, source in logs.items()}
+    paths = [f"DataFrame {i}" if isinstance(log, pd.DataFrame) else str(log) for i, log in enumerate(logs, 1)]
+    stems = [Path(path).stem for path in paths]
+    return dict(zip(stems if len(set(stems)) == len(stems) else paths, logs, strict=True))
+
+
+def _measure(log: Log, point: int, estimator: str, intervals: bool) -> dict[str, Any]:
+    table, classes = log.table(point), len(log.classes)
+    measure = with_intervals if intervals else sparse_coordinates
+    row = {"examples": int(table.counts.sum()), "classes": classes}
+    measured = {name: float(value) for name, value in measure(*table, classes, estimator).items()}
+    if log.has_clean_labels:
+        clean = log.table(point, rows="y_clean")
+        measured["error_clean"] = float(clean.counts[clean.rows != clean.columns].sum() / row["examples"])
+    return row | measured
