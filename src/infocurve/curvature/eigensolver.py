@@ -28,6 +28,8 @@ SCORES: dict[str, Callable[[Tensor], Tensor]] = {
 # Pairs followed beyond those wanted. They widen the gap that sets the rate of convergence.
 _GUARDS = 2
 _BLOCKS_IN_SUBSPACE = 4
+# What the solver holds at its peak: the subspace, its image, and a few blocks in passing.
+VECTORS_PER_PAIR = 2 * _BLOCKS_IN_SUBSPACE + 6
 # However good a warm start looks, its random row gets this many products to show what the start lacks.
 _FEWEST_ITERATIONS = 3
 # Products are rounded, so no residual falls far below this many roundings of the largest eigenvalue.
@@ -48,7 +50,7 @@ class Goal:
 
 @dataclass(frozen=True)
 class Eigenpairs:
-    """A problem that needed fewer pairs than another, or whose products weren't finite, is padded with NaN."""
+    """NaN pads a problem that needed fewer pairs than another, or whose products weren't finite."""
 
     values: Tensor  # (problems, pairs)
     residuals: Tensor  # (problems, pairs): ‖Av − λv‖
@@ -58,10 +60,10 @@ class Eigenpairs:
 
 
 def eigenpairs(multiply: Multiply, start: Tensor, goal: Goal, seed: int = 0) -> Eigenpairs:
-    """Solve each problem from its rows of `start`, (problems, rows, dimension). No rows is a cold start.
+    """Solve each problem from its rows of `start`, (problems, rows, dimension): none for a cold start.
 
-    A pair has converged when its residual is within `tolerance` of the largest |λ|. With a threshold it must
-    also be within √tolerance of its own λ, which makes small eigenvalues accurate relative to themselves.
+    A pair has converged when its residual is within `tolerance` of the largest |λ|. With a threshold it
+    must also be within √tolerance of its own λ, so that small eigenvalues are accurate in their logarithm.
     """
     generator = torch.Generator("cpu").manual_seed(seed)
     dimension = start.shape[2]
@@ -71,12 +73,14 @@ def eigenpairs(multiply: Multiply, start: Tensor, goal: Goal, seed: int = 0) -> 
     # One pair has to be found under the threshold, to show that no more are above it.
     widest = min(max(goal.k, goal.limit + 1) + _GUARDS, dimension)
     width = min(max(max(goal.k, 1) + _GUARDS, start.shape[1]), widest)
-    while (found := _iterate(multiply, start, width, goal, generator)).crowded.any() and width < widest:
-        start, width = found.vectors, min(2 * width, widest)
+    found = _iterate(multiply, start, width, goal, generator)
+    while found.crowded.any() and width < widest:
+        width = min(2 * width, widest)
+        found = _iterate(multiply, found.vectors, width, goal, generator)
     if not found.crowded.any():
         return found
     without_crowds = replace(goal, above=goal.above.masked_fill(found.crowded, torch.inf))
-    rest = _iterate(multiply, found.vectors, width, without_crowds, generator)
+    rest = eigenpairs(multiply, found.vectors[:, : goal.k + _GUARDS], without_crowds, seed)
     return replace(rest, converged=rest.converged & ~found.crowded, crowded=found.crowded)
 
 

@@ -1,0 +1,22 @@
+"""`infocurve curvature`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def curvature(
+    log: Annotated[
+        Path, typer.Argument(metavar="LOG", help="A tracker's or the pipeline's eigenvalues: Parquet or CSV.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where curvature.png and curvature.pdf go.")],
+) -> None:
+    """Draw the top eigenvalues and the sub-manifold entropy along training."""
+    from infocurve.figures.spectra import draw_spectra
+    from infocurve.figures.style import save
+    from infocurve.logs.eigenvalue_reader import read_eigenvalues
+
+    paths = [out / "curvature.png", out / "curvature.pdf"]
+    save(draw_spectra(read_eigenvalues(log)), paths)
+    print(f"Wrote {paths[0]} and {paths[1]}.")

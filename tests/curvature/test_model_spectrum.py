@@ -1,0 +1,439 @@
+import copy
+import random
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.autograd.function import once_differentiable
+from torch.func import functional_call
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.utils.rnn import pad_sequence
+from torch.testing import assert_close
+from torch.utils._pytree import tree_map_only
+from torch.utils.data import DataLoader, TensorDataset
+
+from infocurve.curvature import ConvergenceWarning, spectrum
+from infocurve.errors import InputError
+
+cross_entropy = nn.CrossEntropyLoss()
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def data():
+    return torch.randn(37, 6), torch.randint(3, (37,))
+
+
+def mlp(*middle):
+    return nn.Sequential(nn.Linear(6, 8), *middle, nn.Tanh(), nn.Linear(8, 3))
+
+
+def loader(data, batch_size=10, **options):
+    return DataLoader(TensorDataset(*data), batch_size, **options)
+
+
+def dense(model, loss_fn, data, matrix="hessian", names=None, training=False, keywords=False):
+    """The whole matrix in float64, from all the data at once."""
+    model = copy.deepcopy(model).double().train(training)
+    loss_fn = copy.deepcopy(loss_fn).double() if isinstance(loss_fn, nn.Module) else loss_fn
+    inputs, targets = tree_map_only(torch.Tensor, lambda t: t.double() if t.is_floating_point() else t, data)
+    named = dict(model.named_parameters())
+    chosen = {name: named[name] for name in names or [name for name in named if named[name].requires_grad]}
+    point = nn.utils.parameters_to_vector(chosen.values()).detach()
+
+    def outputs(flat):
+        parts = flat.split([parameter.numel() for parameter in chosen.values()])
+        weights = {name: part.view_as(chosen[name]) for name, part in zip(chosen, parts, strict=True)}
+        torch.manual_seed(0)
+        return functional_call(model, weights, *(((), inputs) if keywords else ((inputs,),)))
+
+    with sdpa_kernel(SDPBackend.MATH):
+        if matrix == "hessian":
+            return torch.autograd.functional.hessian(lambda flat: loss_fn(outputs(flat), targets), point)
+        at = outputs(point).detach()
+        jacobian = torch.autograd.functional.jacobian(lambda flat: outputs(flat).flatten(), point)
+        curved = torch.autograd.functional.hessian(lambda o: loss_fn(o.view_as(at), targets), at.flatten())
+    return jacobian.T @ curved @ jacobian
+
+
+def assert_matches(found, matrix, select=lambda values: values[:5]):
+    everything = torch.linalg.eigvalsh(matrix).flip(0)
+    close = {"rtol": 0, "atol": 1e-4 * everything.abs().max().item()}
+    values, vectors = found.values.double(), found.vectors.double()
+    assert found.converged
+    assert_close(values, select(everything), **close)
+    assert_close(vectors @ vectors.T, torch.eye(len(values)).double(), rtol=0, atol=1e-4)
+    residuals = (vectors @ matrix - values[:, None] * vectors).norm(dim=1)
+    assert_close(found.residuals.double(), residuals, rtol=0, atol=close["atol"] / 20)
+    assert (found.residuals <= close["atol"]).all()
+
+
+class Unused(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.spare, self.net = nn.Linear(4, 4), mlp()
+
+    def forward(self, x):
+        return self.net(x)
+
+
+class Attention(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.head = nn.Linear(2, 4), nn.Linear(4, 3)
+        self.block = nn.TransformerEncoderLayer(4, 2, dim_feedforward=4, batch_first=True)
+
+    def forward(self, x):
+        return self.head(self.block(self.embed(x.view(-1, 3, 2))).mean(dim=1))
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(2, 3, batch_first=True)
+
+    def forward(self, x):
+        return self.lstm(x.view(-1, 3, 2))[0][:, -1]
+
+
+class Apply(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def normalised():
+    model = mlp(nn.BatchNorm1d(8), nn.Dropout(0.3))
+    model(3 * torch.randn(20, 6) + 1)
+    return model
+
+
+def frozen():
+    model = mlp()
+    model[0].weight.requires_grad_(False)
+    return model
+
+
+def tied():
+    model = mlp(nn.Tanh(), nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 8))
+    model[4].weight = model[2].weight
+    return model
+
+
+def convolutional():
+    front = nn.Unflatten(1, (1, 2, 3)), nn.Conv2d(1, 4, 2, padding=1), nn.ReLU(inplace=True), nn.MaxPool2d(2)
+    return nn.Sequential(*front, nn.Flatten(), nn.Linear(8, 3))
+
+
+@pytest.mark.parametrize("matrix", ["hessian", "fisher"])
+@pytest.mark.parametrize(
+    "build", [mlp, normalised, frozen, Unused, tied, Attention, Recurrent, convolutional]
+)
+def test_real_models_match_the_dense_matrix(build, matrix, data):
+    model = build()
+    found = spectrum(model, cross_entropy, loader(data, shuffle=True), matrix=matrix)
+    assert_matches(found, dense(model, cross_entropy, data, matrix))
+
+
+@pytest.mark.parametrize("batch_size", [1, 5, 36, 37, 1000])
+def test_the_batch_size_changes_nothing(batch_size, data):
+    model = mlp()
+    whole = spectrum(model, cross_entropy, data).values
+    assert_close(spectrum(model, cross_entropy, data, batch_size=batch_size).values, whole)
+    assert_close(spectrum(model, cross_entropy, loader(data, batch_size)).values, whole)
+
+
+@pytest.mark.parametrize(
+    "loss_fn", [nn.CrossEntropyLoss(torch.tensor([0.1, 1.0, 5.0])), nn.CrossEntropyLoss(ignore_index=1)]
+)
+def test_weighted_and_ignored_labels_count_as_in_one_batch(loss_fn, data):
+    model = mlp()
+    assert_matches(spectrum(model, loss_fn, data, batch_size=2), dense(model, loss_fn, data))
+
+
+def test_a_penalty_on_the_weights_is_part_of_the_hessian(data):
+    model = mlp()
+
+    def penalised(outputs, targets):
+        return cross_entropy(outputs, targets) + sum(weight.square().sum() for weight in model.parameters())
+
+    plain = spectrum(model, cross_entropy, data).values
+    assert_close(spectrum(model, penalised, data, batch_size=10).values, plain + 2, rtol=1e-4, atol=0)
+
+
+def test_training_mode_uses_batch_statistics_and_one_dropout_mask(data):
+    model, data = normalised().double(), (data[0].double(), data[1])
+    found = spectrum(model, cross_entropy, loader(data, 37), training=True)
+    assert_matches(found, dense(model, cross_entropy, data, training=True))
+
+
+def test_training_mode_with_shuffled_batches_is_refused(data):
+    with pytest.raises(InputError, match="shuffle=False"):
+        spectrum(normalised(), cross_entropy, loader(data, shuffle=True), training=True)
+
+
+class Keywords(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.net = mlp()
+
+    def forward(self, left, right):
+        return self.net(torch.cat([left, right], dim=1))
+
+
+@pytest.mark.parametrize("keywords", [False, True])
+def test_dict_inputs(keywords, data):
+    whole = nn.Sequential(Apply(lambda x: torch.cat([x["left"], x["right"]], dim=1)), mlp())
+    model = Keywords() if keywords else whole
+    pair = {"left": data[0][:, :2], "right": data[0][:, 2:]}, data[1]
+    rows = [({"left": x[:2], "right": x[2:]}, y) for x, y in zip(*data, strict=True)]
+    expected = dense(model, cross_entropy, pair, keywords=keywords)
+    assert_matches(spectrum(model, cross_entropy, pair, batch_size=10), expected)
+    assert_matches(spectrum(model, cross_entropy, DataLoader(rows, 10, shuffle=True)), expected)
+
+
+def test_dict_outputs_in_the_fisher_matrix(data):
+    model = mlp()
+    wrapped = nn.Sequential(model, Apply(lambda x: {"logits": x, "again": x, "other": 2 * x, "name": "net"}))
+    found = spectrum(wrapped, lambda out, y: cross_entropy(out["logits"], y), data, matrix="fisher")
+    assert_matches(found, dense(model, cross_entropy, data, "fisher"))
+
+
+def test_numpy_arrays_and_lists_of_batches(data):
+    model = mlp()
+    expected = spectrum(model, cross_entropy, data).values
+    for form in ([part.numpy() for part in data], list(loader(data, 20)), list(data)):
+        assert_close(spectrum(model, cross_entropy, form).values, expected)
+
+
+def test_shuffled_batches_may_be_padded_to_their_longest():
+    model = nn.Sequential(Apply(lambda x: x.sum(dim=1)), mlp())
+    rows = [(torch.randn(1 + i % 7, 6), i % 3) for i in range(20)]
+
+    def collate(rows):
+        return pad_sequence([x for x, _ in rows], batch_first=True), torch.tensor([y for _, y in rows])
+
+    found = spectrum(model, cross_entropy, DataLoader(rows, 3, shuffle=True, collate_fn=collate))
+    assert_matches(found, dense(model, cross_entropy, collate(rows)))
+
+
+def test_repeated_eigenvalues_are_found_as_often_as_they_occur(data):
+    # Each eigenvalue of a linear regression is repeated once for each output.
+    model, data = nn.Linear(6, 12), (data[0] * torch.tensor([3, 2, 1, 1, 1, 1]), torch.randn(37, 12))
+    matrix = dense(model, nn.MSELoss(), data)
+    assert_matches(spectrum(model, nn.MSELoss(), data, k=14), matrix, lambda values: values[:14])
+    found = spectrum(model, nn.MSELoss(), data, k=1, above=0.4)
+    assert len(found.values) == 24
+    assert_matches(found, matrix, lambda values: values[values > 0.4])
+
+
+@pytest.mark.parametrize("matrix", ["hessian", "fisher"])
+@pytest.mark.parametrize("k", [30, 80, 82, 83])
+def test_k_near_the_parameter_count(k, matrix, data):
+    model = mlp()
+    found = spectrum(model, cross_entropy, data, k=k, matrix=matrix)
+    assert_matches(found, dense(model, cross_entropy, data, matrix), lambda values: values[:k])
+
+
+@pytest.mark.parametrize(
+    ("options", "select"),
+    [
+        ({"order": "smallest"}, lambda values: values.flip(0)[:5]),
+        ({"order": "magnitude", "k": 12}, lambda values: values[values.abs().argsort(descending=True)][:12]),
+        ({"above": 0.05}, lambda values: values[values > 0.05]),
+        ({"above": 99.0}, lambda values: values[:5]),
+        ({"above": 99.0, "k": 0}, lambda values: values[:0]),
+    ],
+)
+def test_orders_and_thresholds(options, select, data):
+    model = mlp()
+    assert_matches(spectrum(model, cross_entropy, data, **options), dense(model, cross_entropy, data), select)
+
+
+def test_a_subset_of_the_parameters_by_name_or_by_tensor(data):
+    model, names = frozen(), ["2.bias", "0.weight"]
+    expected = dense(model, cross_entropy, data, names=names)
+    assert_matches(spectrum(model, cross_entropy, data, parameters=names), expected)
+    assert_matches(
+        spectrum(model, cross_entropy, data, parameters=[model[2].bias, model[0].weight]), expected
+    )
+
+
+def test_a_loss_without_curvature_has_zero_eigenvalues(data):
+    found = spectrum(nn.Linear(6, 9), lambda outputs, _: outputs.mean(), data)
+    assert found.converged
+    assert_close(found.values, torch.zeros(5))
+
+
+def test_a_warm_start_saves_passes_and_a_wrong_one_does_not_mislead(data):
+    passes = []
+    model = mlp(Apply(lambda x: passes.append(None) or x))
+    cold = spectrum(model, cross_entropy, loader(data, 37))
+    cold_passes = len(passes)
+    spectrum(model, cross_entropy, loader(data, 37), start=cold)
+    assert len(passes) - cold_passes < cold_passes
+    wrong = spectrum(model, cross_entropy, data, order="smallest", k=9)
+    assert_matches(spectrum(model, cross_entropy, data, start=wrong), dense(model, cross_entropy, data))
+
+
+@pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")])
+def test_the_callers_context_does_not_matter(context, data):
+    model = normalised()
+    with context():
+        found = spectrum(model, cross_entropy, (data[0].clone(), data[1].clone()))
+    assert_matches(found, dense(model, cross_entropy, data))
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_nothing_is_left_changed(training, data):
+    model = normalised()
+    model[2].eval()
+    model[0].bias.requires_grad_(False)
+    cross_entropy(model(data[0]), data[1]).backward()
+    pending = cross_entropy(model(data[0]), data[1])
+    generator = torch.Generator().manual_seed(1)
+
+    def collate(rows):
+        random.random(), np.random.rand(), torch.rand(1)  # noqa: NPY002
+        return torch.utils.data.default_collate(rows)
+
+    def state():
+        gradients = [parameter.grad for parameter in model.parameters()]
+        flags = [module.training for module in model.modules()] + [
+            p.requires_grad for p in model.parameters()
+        ]
+        numpy_state = np.random.get_state()[1:3]  # noqa: NPY002
+        draws = torch.get_rng_state(), generator.get_state(), random.getstate()[1], numpy_state
+        return copy.deepcopy([model.state_dict(), gradients, flags, draws])
+
+    before = state()
+    batches = loader(data, shuffle=not training, generator=generator, collate_fn=collate)
+    spectrum(model, cross_entropy, batches, training=training, parameters=["0.bias", "4.weight"])
+    assert_close(state(), before, rtol=0, atol=0)
+    pending.backward()
+
+
+def test_an_embedding_that_rescales_itself_keeps_its_weights(data):
+    model = nn.Sequential(nn.Embedding(3, 6, max_norm=0.5), mlp())
+    before = model[0].weight.clone()
+    spectrum(model, cross_entropy, (data[1], data[1]))
+    assert torch.equal(model[0].weight, before)
+
+
+def test_the_precision_settings_are_restored(data):
+    torch.set_float32_matmul_precision("high")
+    try:
+        spectrum(Recurrent(), cross_entropy, data)
+        assert torch.get_float32_matmul_precision() == "high"
+        assert torch.backends.cudnn.allow_tf32 and torch.backends.cudnn.enabled
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
+@pytest.mark.parametrize("build", [mlp, lambda: nn.Sequential(Apply(lambda x: x[:, :1]), nn.Linear(1, 3))])
+@pytest.mark.parametrize(
+    "augment",
+    [lambda x: x + 1e-3 * torch.randn_like(x), lambda x: x.flip(0) if random.random() < 0.5 else x],
+)
+def test_random_augmentation_is_named(augment, build, data):
+    def collate(rows):
+        return torch.stack([augment(x) for x, _ in rows]), torch.stack([y for _, y in rows])
+
+    with pytest.raises(InputError, match=r"changes between passes.*augmentation"):
+        spectrum(build(), cross_entropy, loader(data, collate_fn=collate))
+
+
+def test_dropping_a_shuffled_last_batch_is_named(data):
+    with pytest.raises(InputError, match="drop_last"):
+        spectrum(mlp(), cross_entropy, loader(data, shuffle=True, drop_last=True))
+
+
+def test_non_convergence_is_loud(data):
+    with pytest.warns(ConvergenceWarning, match="not converged"):
+        assert not spectrum(mlp(), cross_entropy, data, max_iterations=2).converged
+
+
+def test_too_many_above_the_threshold_is_loud_and_still_gives_the_first_k(data):
+    model = mlp()
+    with pytest.warns(ConvergenceWarning, match="more than 8 eigenvalues"):
+        found = spectrum(model, cross_entropy, data, above=1e-3, limit=8)
+    assert not found.converged
+    assert_close(found.values, spectrum(model, cross_entropy, data).values, rtol=1e-4, atol=0)
+
+
+class Square(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(x)
+        return x * x
+
+    @staticmethod
+    @once_differentiable
+    def backward(context, gradient):
+        return 2 * context.saved_tensors[0] * gradient
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda data: {"k": 84}, "83 parameters"),
+        (lambda data: {"k": 0}, "k must be"),
+        (lambda data: {"k": 2.5}, "k must be"),
+        (lambda data: {"k": 1001, "model": nn.Linear(6, 300)}, "1 to 1000"),
+        (lambda data: {"matrix": "ggn"}, "hessian, fisher"),
+        (lambda data: {"order": "top"}, "largest, smallest"),
+        (lambda data: {"order": "smallest", "above": 1.0}, "above must"),
+        (lambda data: {"tolerance": 0}, "tolerance"),
+        (lambda data: {"batch_size": 0}, "batch_size"),
+        (lambda data: {"parameters": ["0.wait"]}, "'0.wait' is not one"),
+        (lambda data: {"parameters": mlp().parameters()}, "not one of the model's"),
+        (lambda data: {"model": mlp().requires_grad_(False)}, "no parameters"),
+        (lambda data: {"model": mlp().half()}, "float32"),
+        (lambda data: {"model": mlp(Apply(Square.apply))}, "differentiated twice"),
+        (lambda data: {"model": mlp(nn.Hardsigmoid())}, "differentiated twice"),
+        (lambda data: {"start": spectrum(tied(), cross_entropy, data)}, "same 83 parameters"),
+        (lambda data: {"data": iter(loader(data))}, "only once"),
+        (lambda data: {"data": TensorDataset(*data)}, "pair or a DataLoader"),
+        (lambda data: {"data": loader(data[:1])}, "each batch must be"),
+        (lambda data: {"data": (data[0], data[1][:5])}, "differ in their number"),
+        (lambda data: {"data": (data[0][:0], data[1][:0])}, "no examples"),
+        (lambda data: {"data": (data[0] * torch.nan, data[1])}, "not finite"),
+        (lambda data: {"loss_fn": nn.CrossEntropyLoss(reduction="sum")}, "reduction='mean'"),
+        (
+            lambda data: {"loss_fn": lambda o, y: functional.cross_entropy(o, y, reduction="sum")},
+            "not a mean",
+        ),
+        (
+            lambda data: {"loss_fn": lambda o, y: functional.cross_entropy(o, y, reduction="none")},
+            "one number",
+        ),
+    ],
+)
+def test_bad_input_gets_a_named_error(change, message, data):
+    arguments = {"model": mlp(), "loss_fn": cross_entropy, "data": data, "batch_size": 10}
+    with pytest.raises(InputError, match=message):
+        spectrum(**arguments | change(data))
+
+
+def test_imports_stay_light():
+    script = """
+import sys
+from infocurve.curvature import classification_floor, entropy, jeffreys
+assert "torch" not in sys.modules
+import torch
+from infocurve.curvature import spectrum
+spectrum(torch.nn.Linear(3, 3), torch.nn.MSELoss(), (torch.rand(4, 3), torch.rand(4, 3)))
+assert "torch._dynamo" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+from infocurve.curvature import StoppingRule, classification_floor
+from infocurve.errors import InputError
+
+
+@pytest.fixture
+def line():
+    """A model with more weights than rows, so that it can fit the noise."""
+    torch.manual_seed(0)
+    inputs = torch.randn(40, 60)
+    return nn.Linear(60, 1), (inputs, 2 * inputs[:, 0] + 0.5 * torch.randn(40))
+
+
+def descend(model, data, rule, steps):
+    losses = []
+    for step in range(steps):
+        loss = (model(data[0])[:, 0] - data[1]).square().mean()
+        losses.append(loss.item())
+        if rule.should_stop(step):
+            break
+        with torch.no_grad():
+            model.weight -= 0.02 * torch.autograd.grad(loss, model.weight)[0]
+    return losses
+
+
+@given(st.floats(0, 1), st.integers(2, 100))
+def test_the_classification_floor_is_the_entropy_of_a_noisy_label(noise, classes):
+    label = [1 - noise] + [noise / (classes - 1)] * (classes - 1)
+    assert classification_floor(noise, classes) == pytest.approx(stats.entropy(label))
+
+
+def test_it_fires_at_the_first_step_under_the_noise_variance(line):
+    rule = StoppingRule(*line, sigma=0.5, batch_size=7)
+    losses = descend(*line, rule, steps=200)
+    assert (rule.outcome, rule.step) == ("fired", len(losses) - 1)
+    assert losses[-1] <= 0.25 < min(losses[:-1])
+    np.testing.assert_allclose(list(rule.losses.values()), losses, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("sigma", "outcome", "step"), [(9.0, "fired at once", 0), (1e-3, "never fired", None)]
+)
+def test_a_wrong_sigma_is_an_outcome(sigma, outcome, step, line):
+    rule = StoppingRule(*line, sigma=sigma)
+    descend(*line, rule, steps=10)
+    assert (rule.outcome, rule.step) == (outcome, step)
+
+
+def test_a_classifier_is_measured_on_all_its_rows_in_evaluation_mode():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(4, 3), nn.BatchNorm1d(3), nn.Dropout())
+    inputs, labels = torch.randn(25, 4), torch.randint(3, (25,))
+    rule = StoppingRule(
+        model, DataLoader(TensorDataset(inputs, labels), 8, shuffle=True), noise=0.2, classes=3
+    )
+    state = torch.get_rng_state()
+    assert not rule.should_stop(0)
+    assert model.training and torch.equal(state, torch.get_rng_state())
+    assert rule.losses[0] == pytest.approx(nn.functional.cross_entropy(model.eval()(inputs), labels).item())
+
+
+def test_a_binary_classifier_may_have_one_logit(line):
+    model, (inputs, targets) = line
+    labels = (targets > 0).float()
+    rule = StoppingRule(model, (inputs, labels), noise=0.1, classes=2, batch_size=13)
+    rule.should_stop(0)
+    assert rule.losses[0] == pytest.approx(nn.BCEWithLogitsLoss()(model(inputs)[:, 0], labels).item())
+
+
+def test_an_augmenting_loader_is_named(line):
+    model, (inputs, targets) = line
+    loader = DataLoader([0], collate_fn=lambda _: (inputs + torch.rand(1), targets))
+    with pytest.raises(InputError, match="augmentation"):
+        StoppingRule(model, loader, sigma=1.0).should_stop(0)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({}, "either sigma"),
+        ({"noise": 0.1}, "either sigma"),
+        ({"sigma": 1.0, "noise": 0.1, "classes": 3}, "either sigma"),
+        ({"sigma": 0.0}, "positive"),
+        ({"sigma": 1.0}, "don't fit"),
+        ({"noise": 0.0, "classes": 3}, "0 < noise"),
+        ({"noise": 0.5, "classes": 2}, "0 < noise"),
+        ({"noise": 0.1, "classes": 4}, "logits for 4 classes"),
+        ({"noise": 0.1, "classes": 3}, "from 0 to 2"),
+    ],
+)
+def test_bad_settings_are_named(settings, message):
+    with pytest.raises(InputError, match=message):
+        StoppingRule(nn.Linear(2, 3), (torch.ones(4, 2), torch.arange(4)), **settings).should_stop(0)

@@ -1,0 +1,108 @@
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+from infocurve.curvature import ConvergenceWarning, StoppingRule, Tracker
+from infocurve.errors import InputError
+from infocurve.logs.eigenvalues import EIGENVALUES
+
+# Least squares on these rows has the Hessian 2XᵀX/N, which is diagonal with these entries.
+VALUES = np.array([9.0, 5.0, 3.0, 2.0, 0.5, 0.25])
+
+
+@pytest.fixture
+def problem():
+    return (
+        nn.Linear(6, 1, bias=False),
+        nn.MSELoss(),
+        (torch.tensor(3 * VALUES).float().sqrt().diag(), torch.ones(6, 1)),
+    )
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "new" / "log.parquet"
+
+
+def test_each_step_logs_the_top_k_all_above_the_threshold_and_their_entropy(path, problem):
+    tracker = Tracker(path, *problem, k=2, experiment="line", noise=0.1, run=3)
+    for count, step in enumerate([0, 7], 1):
+        tracker.record(step)
+        log = pd.read_parquet(path)
+        assert log["rank"].tolist() == [1, 2, 3, 4] * count
+    assert pq.read_schema(path).equals(EIGENVALUES)
+    assert log.iloc[-1, :4].tolist() == ["line", 0.1, 3, 7]
+    np.testing.assert_allclose(log["value"], np.tile(VALUES[:4], 2), rtol=1e-5)
+    np.testing.assert_allclose(log["submanifold_entropy"], -0.5 * np.log(9 * 5 * 3 * 2), rtol=1e-5)
+
+
+@pytest.mark.parametrize("threshold", [None, 50.0])
+def test_the_entropy_is_missing_without_a_submanifold(threshold, path, problem):
+    Tracker(path, *problem, threshold=threshold).record(0)
+    assert pd.read_parquet(path)["submanifold_entropy"].isna().tolist() == [True] * 5
+
+
+def test_the_entropy_is_missing_when_not_all_above_the_threshold_were_found(path, problem):
+    with pytest.warns(ConvergenceWarning):
+        Tracker(path, *problem, k=1, limit=2).record(0)
+    assert pd.read_parquet(path)["submanifold_entropy"].isna().tolist() == [True]
+
+
+def test_a_resumed_run_replaces_its_later_steps_and_no_other_runs(path, problem):
+    for run, steps in [(0, [0, 10, 20]), (1, [0, 30]), (0, [10, 15])]:
+        tracker = Tracker(path, *problem, run=run)
+        for step in steps:
+            tracker.record(step)
+    steps = pd.read_parquet(path).query("rank == 1").groupby("run")["step"].agg(list)
+    assert steps.to_dict() == {0: [0, 10, 15], 1: [0, 30]}
+
+
+def test_a_crash_while_writing_leaves_the_earlier_steps(path, problem, monkeypatch):
+    tracker = Tracker(path, *problem)
+    tracker.record(0)
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(pq.ParquetWriter, "write_table", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        tracker.record(1)
+    assert pd.read_parquet(path)["step"].tolist() == [0] * 5
+
+
+def test_somebody_elses_file_is_not_overwritten(tmp_path, problem):
+    pd.DataFrame({"precious": [1]}).to_parquet(tmp_path / "mine.parquet")
+    with pytest.raises(InputError, match="not a tracker's log"):
+        Tracker(tmp_path / "mine.parquet", *problem)
+
+
+@pytest.mark.parametrize("settings", [{"run": "first"}, {"threshold": 0}, {"above": 1.0}, {"noise": np.nan}])
+def test_bad_settings_are_named_at_once(settings, path, problem):
+    with pytest.raises(InputError, match=next(iter(settings))):
+        Tracker(path, *problem, **settings)
+
+
+def test_training_ends_on_the_same_weights_with_the_instruments_as_without(path):
+    def train(watched):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(4, 6), nn.BatchNorm1d(6), nn.Tanh(), nn.Dropout(), nn.Linear(6, 3))
+        loader = DataLoader(TensorDataset(torch.randn(30, 4), torch.randint(3, (30,))), 15, shuffle=True)
+        loss_fn, optimiser = nn.CrossEntropyLoss(), torch.optim.SGD(model.parameters(), lr=0.1)
+        tracker, rule = (
+            Tracker(path, model, loss_fn, loader),
+            StoppingRule(model, loader, noise=0.1, classes=3),
+        )
+        for epoch in range(2):
+            for step, (inputs, labels) in enumerate(loader, 2 * epoch):
+                loss_fn(model(inputs), labels).backward()
+                if watched:
+                    tracker.record(step)
+                    rule.should_stop(step)
+                optimiser.step()
+        return model.state_dict()
+
+    torch.testing.assert_close(train(watched=True), train(watched=False), rtol=0, atol=0)
