@@ -13,3 +13,11 @@ def real_data():
     if "INFOCURVE_TEST_DATA" not in os.environ:
         pytest.skip("set INFOCURVE_TEST_DATA to a folder of real data")
     return Path(os.environ["INFOCURVE_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def spec_of():
+    """The spec that the workflow would give a job of an experiment with these settings."""
+    from infocurve.pipeline.standalone import standalone_spec
+
+    return standalone_spec

@@ -97,7 +97,9 @@ def _sweep(entry: str, filled: Tree) -> Iterator[tuple[str, AnyExperiment]]:
         changes = [_nest(str(key), value) for key, value in zip(sweep, values, strict=True)]
         tree = reduce(merge, changes, filled)
         has_teacher = isinstance(tree.get("data"), dict) and tree["data"].get("kind") == "teacher"
-        experiment = validate(TeacherStudent, tree, where) if has_teacher else validate(Classification, tree, where)
+        experiment = (
+            validate(TeacherStudent, tree, where) if has_teacher else validate(Classification, tree, where)
+        )
         yield "_".join([entry, *map(_as_name, values)]), experiment
 
 

@@ -218,7 +218,9 @@ class Student(Section):
     @model_validator(mode="after")
     def _output_is_linear(self) -> Self:
         if self.sigmoid_layers > len(self.hidden):
-            raise ValueError(f"sigmoid_layers must be at most {len(self.hidden)}, the number of hidden layers")
+            raise ValueError(
+                f"sigmoid_layers must be at most {len(self.hidden)}, the number of hidden layers"
+            )
         return self
 
 
@@ -270,7 +272,7 @@ class Settings(Section):
     data_dir: DirectoryPath | None
     device: Literal["auto", "cpu", "cuda"]
     seeds_per_job: PositiveInt
-    checkpoint_seconds: PositiveFloat
+    checkpoint_seconds: PositiveInt
     plane: Plane
     shards: Shards
     templates: dict[Name, dict[str, Any]]

@@ -36,7 +36,9 @@ def draw_trajectory(axes: Axes, points: pd.DataFrame, across: str, **style: Any)
         axes.vlines(x, points[f"{HEIGHT}_low"], points[f"{HEIGHT}_high"], **bars)
     if f"{across}_low" in points:
         axes.hlines(y, points[f"{across}_low"], points[f"{across}_high"], **bars)
-    axes.plot(x[-1:], y[-1:], marker=line.get_marker(), color=colour, markersize=6, mec=INK, mew=0.7, zorder=5)
+    axes.plot(
+        x[-1:], y[-1:], marker=line.get_marker(), color=colour, markersize=6, mec=INK, mew=0.7, zorder=5
+    )
     draw_arrows(axes, x, y, colour)
 
 

@@ -1,0 +1,66 @@
+# {group} is empty for the figures' experiments, controls/ for the claims', or experiments/<name>/ for one.
+
+
+rule describe_experiments:
+    """List a group's experiments, with their settings and what they shrink."""
+    input:
+        datasets=lambda wildcards: plan.group_datasets(wildcards.group),
+    output:
+        experiments=RESULTS / "{group}experiments.parquet",
+    log:
+        LOGS / "{group}describe_experiments.log",
+    conda:
+        ENVIRONMENT
+    localrule: True
+    resources:
+        cpus=one_per_thread,
+    params:
+        spec=specs.experiments,
+    script:
+        "../workflow/scripts/describe_experiments.py"
+
+
+rule aggregate_plane:
+    """Join a group's trajectories, and flag the runs that converged."""
+    input:
+        trajectories=block_files("trajectory"),
+        confusions=block_files("confusions"),
+    output:
+        trajectories=RESULTS / "{group}plane/trajectories.parquet",
+        confusions=RESULTS / "{group}plane/confusions.parquet",
+    log:
+        LOGS / "{group}aggregate_plane.log",
+    conda:
+        ENVIRONMENT
+    localrule: True
+    resources:
+        cpus=one_per_thread,
+    params:
+        spec=specs.plane,
+    script:
+        "../workflow/scripts/aggregate_plane.py"
+
+
+rule aggregate_curvature:
+    """Join a group's test errors and eigenvalues, and find each run's crossing."""
+    input:
+        steps=block_files("array_steps", "exact_steps"),
+        losses=block_files("losses"),
+        eigenvalues=block_files("eigenvalues"),
+        entropies=block_files("entropies"),
+    output:
+        steps=RESULTS / "{group}curvature/steps.parquet",
+        runs=RESULTS / "{group}curvature/runs.parquet",
+        eigenvalues=RESULTS / "{group}curvature/eigenvalues.parquet",
+        entropies=RESULTS / "{group}curvature/entropies.parquet",
+    log:
+        LOGS / "{group}aggregate_curvature.log",
+    conda:
+        ENVIRONMENT
+    localrule: True
+    resources:
+        cpus=one_per_thread,
+    params:
+        spec=specs.curvature,
+    script:
+        "../workflow/scripts/aggregate_curvature.py"

@@ -1,0 +1,115 @@
+rule extract_trajectory:
+    """Turn one block's predictions into points in the information plane."""
+    input:
+        data=dataset_of,
+        predictions=rules.train_classifier.output.predictions,
+        losses=rules.train_classifier.output.losses,
+    output:
+        trajectory=RESULTS / "runs/{experiment}/{noise}/{block}/trajectory.parquet",
+        confusions=RESULTS / "runs/{experiment}/{noise}/{block}/confusions.parquet",
+    log:
+        LOGS / "extract_trajectory/{experiment}/{noise}/{block}.log",
+    conda:
+        ENVIRONMENT
+    localrule: True
+    resources:
+        cpus=one_per_thread,
+    params:
+        spec=specs.trajectory,
+    script:
+        "../workflow/scripts/extract_trajectory.py"
+
+
+rule extract_classifier_curvature:
+    """Find the top eigenvalues at each of a classifier's snapshots."""
+    input:
+        data=dataset_of,
+        weights=rules.train_classifier.output.weights,
+    output:
+        eigenvalues=RESULTS / "runs/{experiment}/{noise}/{block}/eigenvalues.parquet",
+    log:
+        LOGS / "extract_classifier_curvature/{experiment}/{noise}/{block}.log",
+    conda:
+        ENVIRONMENT
+    resources:
+        cpus=one_per_thread,
+        gpu=GPUS,
+        device=settings.device,
+        runtime=requests.minutes,
+        mem_mb=requests.megabytes,
+    params:
+        spec=specs.classifier_curvature,
+    script:
+        "../workflow/scripts/extract_classifier_curvature.py"
+
+
+rule extract_array_error:
+    """Estimate the students' test error at every snapshot, from the orthogonal array."""
+    input:
+        losses=rules.train_student.output.losses,
+        weights=rules.train_student.output.weights,
+    output:
+        steps=RESULTS / "runs/{experiment}/{block}/array_steps.parquet",
+    log:
+        LOGS / "extract_array_error/{experiment}/{block}.log",
+    conda:
+        ENVIRONMENT
+    resources:
+        cpus=one_per_thread,
+        gpu=GPUS,
+        device=settings.device,
+        runtime=requests.minutes,
+        mem_mb=requests.megabytes,
+    params:
+        spec=specs.array_error,
+    script:
+        "../workflow/scripts/extract_test_error.py"
+
+
+rule extract_exact_error:
+    """Sum the students' test error over every row of their teachers' shards."""
+    input:
+        losses=rules.train_student.output.losses,
+        weights=rules.train_student.output.weights,
+        shards=lambda wildcards: plan.shards(wildcards.block),
+    output:
+        steps=RESULTS / "runs/{experiment}/{block}/exact_steps.parquet",
+    log:
+        LOGS / "extract_exact_error/{experiment}/{block}.log",
+    priority: 2
+    conda:
+        ENVIRONMENT
+    resources:
+        cpus=one_per_thread,
+        gpu=GPUS,
+        device=settings.device,
+        runtime=requests.exact_minutes,
+        mem_mb=requests.megabytes,
+    params:
+        spec=specs.exact_error,
+    script:
+        "../workflow/scripts/extract_test_error.py"
+
+
+rule extract_student_curvature:
+    """Find the students' eigenvalues and both entropies."""
+    input:
+        losses=rules.train_student.output.losses,
+        weights=rules.train_student.output.weights,
+    output:
+        eigenvalues=RESULTS / "runs/{experiment}/{block}/eigenvalues.parquet",
+        entropies=RESULTS / "runs/{experiment}/{block}/entropies.parquet",
+    log:
+        LOGS / "extract_student_curvature/{experiment}/{block}.log",
+    conda:
+        ENVIRONMENT
+    resources:
+        cpus=one_per_thread,
+        gpu=GPUS,
+        device=settings.device,
+        runtime=requests.minutes,
+        mem_mb=requests.megabytes,
+    params:
+        spec=specs.student_curvature,
+    script:
+        "../workflow/scripts/extract_student_curvature.py"

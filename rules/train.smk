@@ -1,0 +1,52 @@
+# `device` and `checkpoint_seconds` are resources, so that changing them retrains nothing.
+
+
+rule train_classifier:
+    """Train one block of seeds at one noise level."""
+    input:
+        data=dataset_of,
+    output:
+        predictions=RESULTS / "runs/{experiment}/{noise}/{block}/predictions.parquet",
+        losses=RESULTS / "runs/{experiment}/{noise}/{block}/losses.parquet",
+        weights=RESULTS / "runs/{experiment}/{noise}/{block}/weights.parquet",
+    log:
+        LOGS / "train_classifier/{experiment}/{noise}/{block}.log",
+    cache: CACHING
+    priority: 1
+    conda:
+        ENVIRONMENT
+    resources:
+        cpus=one_per_thread,
+        gpu=GPUS,
+        device=settings.device,
+        runtime=requests.minutes,
+        mem_mb=requests.megabytes,
+        checkpoint_seconds=settings.checkpoint_seconds,
+    params:
+        spec=specs.train_classifier,
+    script:
+        "../workflow/scripts/train_classifier.py"
+
+
+rule train_student:
+    """Train one block of students, each on its own teacher."""
+    output:
+        losses=RESULTS / "runs/{experiment}/{block}/losses.parquet",
+        weights=RESULTS / "runs/{experiment}/{block}/weights.parquet",
+    log:
+        LOGS / "train_student/{experiment}/{block}.log",
+    cache: CACHING
+    priority: 2
+    conda:
+        ENVIRONMENT
+    resources:
+        cpus=one_per_thread,
+        gpu=GPUS,
+        device=settings.device,
+        runtime=requests.minutes,
+        mem_mb=requests.megabytes,
+        checkpoint_seconds=settings.checkpoint_seconds,
+    params:
+        spec=specs.train_student,
+    script:
+        "../workflow/scripts/train_student.py"

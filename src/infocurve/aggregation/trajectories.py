@@ -1,0 +1,28 @@
+"""Every run's trajectory, flagged by how the run ended. No run is dropped here."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from infocurve.aggregation.blocks import concatenate, gather
+from infocurve.logs.derived import CONFUSIONS, TRAJECTORY
+from infocurve.logs.parquet import write_table
+
+COLLAPSED_BELOW = 0.05  # nats of H(ŷ): about 99% of the predictions are one class
+
+
+def flag_endings(trajectories: pd.DataFrame, converged_below: Mapping[str, float | None]) -> pd.DataFrame:
+    """Add `converged` (the final ε̃ is within the experiment's threshold, if it has one) and `collapsed`."""
+    final = trajectories.groupby(["experiment", "noise", "run"])[["error_clean", "h_pred"]].transform("last")
+    threshold = trajectories["experiment"].map(converged_below).astype(float).fillna(np.inf)
+    return trajectories.assign(
+        converged=final["error_clean"] <= threshold, collapsed=final["h_pred"] < COLLAPSED_BELOW
+    )
+
+
+def aggregate_plane(spec: Mapping[str, Any], inputs: Mapping[str, Any], outputs: Mapping[str, str]) -> None:
+    trajectories = flag_endings(gather(inputs["trajectories"], TRAJECTORY), spec["converged_below"])
+    write_table(trajectories, outputs["trajectories"], spec)
+    concatenate(inputs["confusions"], outputs["confusions"], CONFUSIONS, spec)

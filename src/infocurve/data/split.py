@@ -1,0 +1,25 @@
+"""Splits that keep the class balance, in an order whose every prefix keeps it too."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from infocurve.errors import InputError
+from infocurve.seeds import Stream, generator
+
+
+def balanced_order(labels: NDArray) -> NDArray[np.intp]:
+    """A fixed shuffle that spreads each class evenly from start to end."""
+    random = generator(Stream.DATA)
+    position = np.empty(len(labels))
+    by_class = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
+    for members in by_class:
+        position[members] = (random.permutation(len(members)) + random.random()) / max(len(members), 1)
+    return np.argsort(position)
+
+
+def split(labels: NDArray, test_share: float) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The rows for training, and for testing."""
+    order, test = balanced_order(labels), round(test_share * len(labels))
+    if not 0 < test < len(labels):
+        raise InputError(f"a test_share of {test_share} of {len(labels)} rows leaves one side empty.")
+    return order[:-test], order[-test:]

@@ -1,0 +1,76 @@
+"""The second paper's teacher: a small random network that labels every bit string, with Gaussian noise."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from infocurve.seeds import Stream, generator, seed
+
+
+def unpack_bits(x: NDArray, bits: int) -> NDArray[np.float64]:
+    """(…, bits): bit i of x is input i.
+
+    >>> unpack_bits(np.array([6]), 4).tolist()
+    [[0.0, 1.0, 1.0, 0.0]]
+    """
+    return ((x[..., None] >> np.arange(bits)) & 1).astype(np.float64)
+
+
+@dataclass(frozen=True)
+class Teacher:
+    """Both of its targets are pure functions of (run, x), so any row or shard can be made alone."""
+
+    run: int
+    first: NDArray  # (hidden, bits)
+    first_bias: NDArray  # (hidden,)
+    second: NDArray  # (hidden,)
+    second_bias: float
+    noise_variance: float
+
+    @classmethod
+    def draw(cls, data: Mapping[str, Any], run: int) -> Self:
+        random, hidden = generator(Stream.TEACHER, run), data["hidden"]
+        power = 1 if data["spread_is"] == "variance" else 2
+        scale = data["weight_spread"] ** (power / 2)
+        first, first_bias = random.normal(0, scale, (hidden, data["bits"])), random.normal(0, scale, hidden)
+        second, second_bias = random.normal(0, scale, hidden), random.normal(0, scale)
+        return cls(
+            run, first, first_bias, second, second_bias, random.uniform(*sorted(data["noise"])) ** power
+        )
+
+    @property
+    def bits(self) -> int:
+        return int(self.first.shape[1])
+
+    def training_rows(self, count: int) -> NDArray[np.uint32]:
+        return generator(Stream.ROWS, self.run).choice(2**self.bits, count, replace=False).astype(np.uint32)
+
+    def targets(self, x: NDArray[np.uint32]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """The clean and the noisy target of each input."""
+        low_bits = self.bits // 2
+        low, high = (x & (2**low_bits - 1)).astype(np.intp), (x >> low_bits).astype(np.intp)
+        clean = np.full(x.shape, self.second_bias)
+        for weight, low_factors, high_factors in zip(self.second, *self._factors, strict=True):
+            clean += weight / (1 + low_factors[low] * high_factors[high])
+        noisy = clean + np.sqrt(self.noise_variance) * self._standard_normal(x)
+        return clean.astype(np.float32), noisy.astype(np.float32)
+
+    @cached_property
+    def _factors(self) -> list[NDArray]:
+        """σ(a + b) = 1 / (1 + e⁻ᵃe⁻ᵇ): one small table of e⁻ᵃ for the low bits, one of e⁻ᵇ for the high."""
+        halves = np.split(self.first, [self.bits // 2], axis=1)
+        sums = [half @ unpack_bits(np.arange(2 ** half.shape[1]), half.shape[1]).T for half in halves]
+        return [np.exp(-sums[0] - self.first_bias[:, None]), np.exp(-sums[1])]
+
+    def _standard_normal(self, x: NDArray[np.uint32]) -> NDArray[np.float32]:
+        """Output number (run, x) of the SplitMix64 generator, through the Box–Muller transform."""
+        z = (x.astype(np.uint64) + (seed(Stream.TEACHER_NOISE, self.run) << 32)) * 0x9E3779B97F4A7C15
+        z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
+        z = (z ^ (z >> 27)) * 0x94D049BB133111EB
+        z ^= z >> 31
+        u, v = ((half.astype(np.uint32).astype(np.float32) + 0.5) * 2.0**-32 for half in (z >> 32, z))
+        return np.asarray(np.sqrt(-2 * np.log(u)) * np.cos(2 * np.pi * v), dtype=np.float32)

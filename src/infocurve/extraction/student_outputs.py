@@ -1,0 +1,69 @@
+"""A student's outputs on very many inputs, for little more than the cost of its sigmoids."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+_LOW_BITS = 11
+_CPU_CHUNK = 2**13  # rows whose activations stay in cache
+
+
+@dataclass(frozen=True)
+class Student:
+    """Sigmoid layers and one linear one. Each is a weight (outputs, inputs) and a bias (outputs, 1)."""
+
+    layers: list[tuple[Tensor, Tensor]]
+
+    @classmethod
+    def from_snapshot(cls, tensors: list[NDArray], sigmoid_layers: int, device: torch.device) -> Self:
+        """The trailing linear layers are multiplied into one."""
+        layers = [
+            (weight.reshape(len(bias), -1).astype(float), bias[:, None].astype(float))
+            for weight, bias in zip(tensors[::2], tensors[1::2], strict=True)
+        ]
+        while len(layers) > sigmoid_layers + 1:
+            (outer, outer_bias), (inner, inner_bias) = layers.pop(), layers.pop()
+            layers.append((outer @ inner, outer @ inner_bias + outer_bias))
+        return cls([(_single(weight, device), _single(bias, device)) for weight, bias in layers])
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """The outputs (examples,) for inputs (bits, examples)."""
+        weight, bias = self.layers[0]
+        return self._from_first_layer(torch.addmm(bias, weight, x).sigmoid_())
+
+    def on_range(self, start: int, rows: int) -> Tensor:
+        """The outputs for the inputs start, start + 1, …. `rows` is a power of two that divides `start`.
+
+        σ(a + b) = 1 / (1 + e⁻ᵃe⁻ᵇ), so the first layer is the outer product of two small tables: one for
+        the inputs' low bits, and one for their high bits.
+        """
+        weight, bias = self.layers[0]
+        low_rows, device = min(rows, 2**_LOW_BITS), weight.device
+        low = torch.arange(low_rows, device=device)
+        high = torch.arange(start, start + rows, low_rows, device=device)
+        low_factors = (-(weight @ _bits(low, weight.shape[1]))).exp()[:, None, :]
+        high_factors = (-(weight @ _bits(high, weight.shape[1]) + bias)).exp()[:, :, None]
+        one, chunk = weight.new_ones(()), _CPU_CHUNK if device.type == "cpu" else rows
+        return torch.cat(
+            [
+                self._from_first_layer(torch.addcmul(one, factors, low_factors).reciprocal_().flatten(1))
+                for factors in high_factors.split(chunk // low_rows, dim=1)
+            ]
+        )
+
+    def _from_first_layer(self, x: Tensor) -> Tensor:
+        for weight, bias in self.layers[1:-1]:
+            x = torch.addmm(bias, weight, x).sigmoid_()
+        weight, bias = self.layers[-1]
+        return torch.addmm(bias, weight, x)[0]
+
+
+def _single(array: NDArray, device: torch.device) -> Tensor:
+    return torch.from_numpy(array).to(device, torch.float32)
+
+
+def _bits(x: Tensor, bits: int) -> Tensor:
+    return ((x >> torch.arange(bits, device=x.device)[:, None]) & 1).float()

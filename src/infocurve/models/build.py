@@ -1,0 +1,27 @@
+"""A run's model, from its spec and its seed."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from infocurve.errors import InputError
+from infocurve.importing import resolve
+from infocurve.seeds import Stream, seed
+
+
+def build(model: Mapping[str, Any], run: int, **facts: Any) -> Any:
+    """Call the factory on the CPU under the run's seed, with those `facts` that it has a parameter for."""
+    factory = resolve(model["factory"])
+    signature = inspect.signature(factory)
+    arguments = {name: fact for name, fact in facts.items() if name in signature.parameters} | model["args"]
+    torch.manual_seed(seed(Stream.WEIGHTS, run))
+    try:
+        module = factory(**arguments)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{model['factory']} cannot be built from {arguments}: {error}") from error
+    if not isinstance(module, nn.Module):
+        raise InputError(f"{model['factory']} must return a torch.nn.Module, not {type(module).__name__}.")
+    return module

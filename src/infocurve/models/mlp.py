@@ -1,0 +1,37 @@
+"""Fully connected networks, as `torch.nn` modules. Their seeds train together in `stacked.StackedMlp`."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+from torch import nn
+
+_ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "sigmoid": nn.Sigmoid}
+
+
+def mlp(
+    shape: Sequence[int], classes: int, hidden: Sequence[int], activation: str, init: str
+) -> nn.Sequential:
+    """A classifier, with the same activation after every hidden layer."""
+    return _network([math.prod(shape), *hidden, classes], [activation] * len(hidden), init)
+
+
+def student(
+    bits: int, hidden: Sequence[int], sigmoid_layers: int, init: str, init_bound: float
+) -> nn.Sequential:
+    """The second paper's regressor: sigmoid layers, then linear ones."""
+    return _network([bits, *hidden, 1], ["sigmoid"] * sigmoid_layers, init, init_bound)
+
+
+def _network(sizes: list[int], activations: list[str], init: str, bound: float = 0) -> nn.Sequential:
+    layers: list[nn.Module] = [nn.Flatten()]
+    for depth, (inputs, outputs) in enumerate(pairwise(sizes)):
+        linear = nn.Linear(inputs, outputs)
+        if init == "glorot":
+            nn.init.xavier_uniform_(linear.weight)
+            nn.init.zeros_(linear.bias)
+        elif init == "uniform":
+            nn.init.uniform_(linear.weight, -bound, bound)
+            nn.init.uniform_(linear.bias, -bound, bound)
+        layers += [linear, *(_ACTIVATIONS[name]() for name in activations[depth : depth + 1])]
+    return nn.Sequential(*layers)

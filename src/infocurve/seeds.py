@@ -1,0 +1,26 @@
+"""Every random draw of a run comes from its seed alone, never from its block or device."""
+
+from enum import IntEnum
+
+import numpy as np
+
+
+class Stream(IntEnum):
+    DATA = 1
+    TRAIN_NOISE = 2
+    TEST_NOISE = 3
+    WEIGHTS = 4
+    ORDER = 5
+    TEACHER = 6
+    TEACHER_NOISE = 7
+    ROWS = 8
+    ARRAY_SHIFT = 9
+
+
+def generator(stream: Stream, *key: int) -> np.random.Generator:
+    return np.random.default_rng([stream, *key])
+
+
+def seed(stream: Stream, *key: int) -> int:
+    """A 32-bit seed, for generators other than numpy's."""
+    return int(np.random.SeedSequence([stream, *key]).generate_state(1)[0])

@@ -1,0 +1,1 @@
+"""Training: one driver around a learner, which writes raw logs and measures nothing else."""

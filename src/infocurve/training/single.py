@@ -1,0 +1,59 @@
+"""One `nn.Module`, as a block of one run."""
+
+import torch
+from torch import Tensor, nn
+
+from infocurve.errors import InputError
+
+
+class Single:
+    chunk = 250
+
+    def __init__(self, members: list[nn.Module], inputs: Tensor, classes: int) -> None:
+        (module,) = members
+        self._module = module.to(inputs.device, inputs.dtype)
+        self._inputs = inputs
+        self._check_fit(inputs[:2], classes)
+        trainable = [parameter for parameter in module.parameters() if parameter.requires_grad]
+        self.parameters = inputs.new_empty(sum(parameter.numel() for parameter in trainable))
+        self.gradient = torch.zeros_like(self.parameters)
+        offset = 0
+        for parameter in trainable:
+            # Each parameter becomes a window on the flat vector, in the memory layout that it has.
+            window = parameter.shape, torch.empty_like(parameter).stride(), offset
+            parameter.data = self.parameters.as_strided(*window).copy_(parameter.data)
+            parameter.grad = self.gradient.as_strided(*window)
+            offset += parameter.numel()
+
+    def backward(self, rows: Tensor, labels: Tensor) -> None:
+        self.gradient.zero_()
+        try:
+            logits = self._module.train()(self._inputs.index_select(0, rows[0]))
+        except ValueError as error:  # batch norm's complaint about a batch of one
+            raise InputError(
+                f"the model refused a batch of {rows.shape[1]}: {error}. Change batch_size."
+            ) from error
+        nn.functional.cross_entropy(logits, labels[0]).backward()
+
+    @torch.no_grad()
+    def logits(self, x: Tensor) -> Tensor:
+        logits: Tensor = self._module.eval()(x)
+        return logits.T[None]
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: tensor[None] for name, tensor in self._module.state_dict().items()}
+
+    @torch.no_grad()
+    def _check_fit(self, x: Tensor, classes: int) -> None:
+        try:
+            logits = self._module.eval()(x)
+        except (RuntimeError, ValueError, AssertionError) as error:
+            raise InputError(
+                f"the model cannot take inputs of shape {tuple(x.shape[1:])}: {error}"
+            ) from error
+        if getattr(logits, "shape", None) != (len(x), classes):
+            got = tuple(logits.shape[1:]) if isinstance(logits, Tensor) else type(logits).__name__
+            raise InputError(
+                f"the model must return {classes} logits, one for each class, but returns {got}."
+                f" For torchvision's, set model.args: {{num_classes: {classes}}}."
+            )

@@ -1,0 +1,52 @@
+"""Train a block of students, and write their losses and weights."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from infocurve.devices import choose_device, describe
+from infocurve.logs.parquet import write_table
+from infocurve.logs.raw import KEYS, STUDENT_LOSSES
+from infocurve.logs.tidy import tidy
+from infocurve.logs.weights import Tensors, write_weights
+from infocurve.training.checkpoint import Checkpoint
+from infocurve.training.driver import drive
+from infocurve.training.records import by_run
+from infocurve.training.regression import Students
+
+
+def train_students(
+    spec: Mapping[str, Any], outputs: Mapping[str, str], device: str, checkpoint_seconds: float
+) -> None:
+    chosen = choose_device(device)
+    checkpoint = Checkpoint(Path(outputs["weights"]).with_name("checkpoint.bin"), spec, checkpoint_seconds)
+    learner = Students(spec, chosen)
+    drive(learner, checkpoint)
+
+    losses = tidy(
+        STUDENT_LOSSES,
+        experiment=spec["experiment"],
+        noise=[[teacher.noise_variance] for teacher in learner.teachers],
+        run=np.array(learner.runs)[:, None],
+        step=np.arange(learner.steps + 1),
+        **by_run(learner.log),
+    )
+    write_table(losses, outputs["losses"], spec, describe(chosen))
+    write_weights(outputs["weights"], _snapshots(learner, spec["experiment"]), spec, describe(chosen))
+    checkpoint.remove()
+
+
+def _snapshots(learner: Students, experiment: str) -> Iterator[tuple[pa.Table, Tensors]]:
+    """Each run's regular snapshots, with the one at its crossing in its place among them."""
+    stacks = by_run([*learner.snapshots, learner.at_crossing])
+    for member, teacher in enumerate(learner.teachers):
+        steps, rows = np.unique(
+            [*learner.snapshot_steps, int(learner.crossing_step[member])], return_index=True
+        )
+        keys = tidy(
+            pa.schema(KEYS), experiment=experiment, noise=teacher.noise_variance, run=teacher.run, step=steps
+        )
+        yield keys, {name: stack[member, rows] for name, stack in stacks.items()}

@@ -1,0 +1,163 @@
+"""Every learner against the loop that a PyTorch user would write, in float64."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from infocurve.data.digits import digits, stamped
+from infocurve.data.noise import noisy_labels
+from infocurve.data.spirals import spirals
+from infocurve.data.teacher import Teacher, unpack_bits
+from infocurve.models.build import build
+from infocurve.seeds import Stream
+from infocurve.training.classification import Classifiers, batch_order
+from infocurve.training.regression import Students
+
+CPU = torch.device("cpu")
+
+
+def train_alone(spec, dataset, run, steps):
+    training, x = spec["training"], torch.from_numpy(dataset.inputs()[0]).double()
+    labels = noisy_labels(
+        dataset.y_train, dataset.classes, spec["noise"], Stream.TRAIN_NOISE, range(run, run + 1)
+    )
+    y = torch.from_numpy(labels[0]).long()
+    model = build(spec["model"], run, shape=x.shape[1:], classes=dataset.classes).double()
+    options = {"lr": training["rate"], "weight_decay": training["weight_decay"]}
+    if training["optimizer"] == "adam":
+        optimizer = torch.optim.Adam(model.parameters(), **options)
+    else:
+        momentum = training["momentum"]
+        optimizer = torch.optim.SGD(model.parameters(), momentum=momentum, nesterov=momentum > 0, **options)
+    batches = [
+        (epoch, rows)
+        for epoch in range(training["epochs"])
+        for rows in batch_order(run, epoch, len(x)).long().split(training["batch_size"])
+    ]
+    for epoch, rows in batches[:steps]:
+        optimizer.param_groups[0]["lr"] = max(
+            training["rate"] * 0.6**epoch, training["min_rate"] or training["rate"]
+        )
+        optimizer.zero_grad()
+        penalty = sum(parameter.abs().sum() for parameter in model.parameters())
+        (nn.functional.cross_entropy(model(x[rows]), y[rows]) + training["l1"] * penalty).backward()
+        optimizer.step()
+    return model, x, y
+
+
+def compare(spec, dataset, steps):
+    learner = Classifiers(spec, dataset, CPU, torch.float64)
+    assert learner.steps == steps
+    for step in range(steps):
+        learner.observe(step)
+        learner.update(step)
+    learner.observe(steps)
+    for member, run in enumerate(learner.runs):
+        model, x, y = train_alone(spec, dataset, run, steps)
+        ours = {name: tensor[member] for name, tensor in learner.snapshots[-1].items()}
+        assert_close(ours, dict(model.state_dict()), rtol=1e-8, atol=1e-9)
+        last, logits = learner.log[-1], model.eval()(x)
+        assert last["train_loss"][member].item() == pytest.approx(
+            nn.functional.cross_entropy(logits, y).item()
+        )
+        assert last["train_error"][member].item() == pytest.approx(
+            (logits.argmax(1) != y).double().mean().item()
+        )
+        expected = model(torch.from_numpy(dataset.inputs()[1]).double()).argmax(1)
+        assert last["y_pred"][member].tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize(
+    ("model", "training"),
+    [
+        ({"activation": "tanh"}, {}),
+        ({"activation": "sigmoid"}, {}),
+        ({"activation": "relu", "init": "glorot"}, {}),
+        ({"hidden": [100]}, {"l1": 1e-3}),
+        ({}, {"optimizer": "sgd", "momentum": 0.9, "weight_decay": 1e-2}),
+        ({"hidden": []}, {"optimizer": "sgd", "min_rate": None}),
+    ],
+)
+def test_each_member_of_an_ensemble_follows_that_model_trained_alone(spec_of, model, training):
+    training = {"epochs": 10, "batch_size": 64} | training
+    spec = spec_of("train_classifier", "3-5", 0.2, extends="spirals", model=model, training=training)
+    compare(spec, spirals(classes=3, train=600, test=100), steps=100)
+
+
+def test_lenet_follows_a_plain_loop(spec_of):
+    spec = spec_of("train_classifier", "2-2", 0.1, extends="mnist", training={"epochs": 2, "batch_size": 16})
+    compare(spec, digits(train=40, test=20), steps=6)
+
+
+def test_densenet_follows_a_plain_loop(spec_of):
+    training = {"epochs": 2, "batch_size": 16}
+    spec = spec_of("train_classifier", extends="cifar100_densenet", model={"depth": 10}, training=training)
+    compare(spec, stamped(classes=10, size=8, train=40, test=20), steps=6)
+
+
+def test_a_diverged_run_does_not_reach_its_neighbours(spec_of):
+    spec = spec_of("train_classifier", "0-2", extends="spirals")
+    healthy, sick = (Classifiers(spec, spirals(3, 600, 100), CPU) for _ in range(2))
+    sick.block.tensors()["1.weight"][1] = torch.nan
+    for step in range(20):
+        healthy.update(step)
+        sick.update(step)
+    for name, tensor in sick.block.tensors().items():
+        assert tensor[1].isnan().all()
+        assert torch.equal(tensor[[0, 2]], healthy.block.tensors()[name][[0, 2]])
+
+
+def test_validation_rows_are_scored_and_never_fitted(spec_of):
+    spec = spec_of("train_classifier", extends="spirals", training={"validation": 0.25, "epochs": 2})
+    dataset, relabelled = spirals(3, 400, 50), spirals(3, 400, 50)
+    relabelled.y_train[300:] = (relabelled.y_train[300:] + 1) % 3
+    learners = [Classifiers(spec, each, CPU) for each in (dataset, relabelled)]
+    for learner in learners:
+        for step in range(learner.steps):
+            learner.update(step)
+        learner.observe(learner.steps)
+    assert torch.equal(learners[0].block.parameters, learners[1].block.parameters)
+    assert learners[0].log[-1]["validation_error"] < learners[1].log[-1]["validation_error"]
+
+
+@pytest.mark.parametrize(
+    "training",
+    [
+        {},
+        {"validation": 0.2},
+        {"switch": {"below": 0.3, "after": 20, "to": "noisy"}},
+        {"switch": {"below": 0.3, "after": 20, "to": "clean"}},
+    ],
+)
+def test_each_student_follows_plain_gradient_descent(spec_of, training):
+    training = {"steps": 100, "snapshot_every": 10} | training
+    spec = spec_of("train_student", "4-7", extends="student", training=training, data={"noise": 0.1})
+    learner, switch = Students(spec, CPU, torch.float64), spec["training"]["switch"]
+    for step in range(100):
+        learner.observe(step)
+        learner.update(step)
+    learner.observe(100)
+    assert not switch or learner.switched.any()
+
+    for member, run in enumerate(learner.runs):
+        teacher = Teacher.draw(spec["data"], run)
+        rows = teacher.training_rows(50)[: 40 if "validation" in training else 50]
+        x = torch.from_numpy(unpack_bits(rows, 25))
+        clean, noisy = torch.from_numpy(np.array(teacher.targets(rows))).double()
+        model, y, at_crossing = build(spec["model"], run, bits=25).double(), clean if switch else noisy, None
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.02)
+        for step in range(101):
+            may_switch = switch and switch["to"] == "noisy" and step >= 20 and step % 10 == 0
+            if may_switch and nn.functional.mse_loss(model(x)[:, 0], clean) < 0.3:
+                y = noisy
+            loss = nn.functional.mse_loss(model(x)[:, 0], y)
+            assert learner.log[step]["train_mse"][member].item() == pytest.approx(loss.item(), rel=1e-10)
+            if at_crossing is None and (loss <= nn.functional.mse_loss(clean, y) or step == 100):
+                at_crossing = step, {name: tensor.clone() for name, tensor in model.state_dict().items()}
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+        assert learner.crossing_step[member] == at_crossing[0]
+        assert_close({name: kept[member] for name, kept in learner.at_crossing.items()}, at_crossing[1])

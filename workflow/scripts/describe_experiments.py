@@ -1,0 +1,12 @@
+from typing import TYPE_CHECKING
+
+from infocurve.pipeline.job import job
+
+if TYPE_CHECKING:
+    from snakemake.iocontainers import snakemake
+
+with job(snakemake) as spec:
+    from infocurve.aggregation.experiments import describe_experiments
+    from infocurve.logs.parquet import write_table
+
+    write_table(describe_experiments(spec, list(snakemake.input)), snakemake.output.experiments, spec)

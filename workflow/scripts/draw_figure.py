@@ -1,0 +1,17 @@
+from typing import TYPE_CHECKING
+
+from infocurve.pipeline.job import job
+
+if TYPE_CHECKING:
+    from snakemake.iocontainers import snakemake
+
+with job(snakemake) as spec:
+    from infocurve.tabulation.results import Results
+
+    from infocurve.figures.style import save
+    from infocurve.importing import resolve
+    from infocurve.logs.parquet import write_table
+
+    table = resolve(spec["table"])(Results.read(dict(snakemake.input.items()), spec["alpha"]))
+    write_table(table, snakemake.output.table, spec)
+    save(resolve(spec["draw"])(table), [snakemake.output.png, snakemake.output.pdf])

@@ -1,0 +1,13 @@
+from typing import TYPE_CHECKING
+
+from infocurve.pipeline.job import job
+
+if TYPE_CHECKING:
+    from snakemake.iocontainers import snakemake
+
+with job(snakemake) as spec:
+    from infocurve.extraction.student_error import extract_test_error
+
+    extract_test_error(
+        spec, dict(snakemake.input.items()), snakemake.output.steps, snakemake.resources.device
+    )

@@ -1,0 +1,11 @@
+from typing import TYPE_CHECKING
+
+from infocurve.pipeline.job import job
+
+if TYPE_CHECKING:
+    from snakemake.iocontainers import snakemake
+
+with job(snakemake) as spec:
+    from infocurve.extraction.trajectory import extract_trajectory
+
+    extract_trajectory(spec, dict(snakemake.input.items()), dict(snakemake.output.items()))

@@ -1,0 +1,13 @@
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from infocurve.pipeline.job import job
+
+if TYPE_CHECKING:
+    from snakemake.iocontainers import snakemake
+
+with job(snakemake) as spec:
+    from infocurve.tabulation.results import Results
+    from infocurve.tabulation.tables import write_tables
+
+    write_tables(Results.read(dict(snakemake.input.items())), Path(snakemake.output.tables[0]).parent, spec)
