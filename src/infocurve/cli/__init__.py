@@ -1,5 +1,6 @@
 """The `infocurve` command. Each subcommand imports what it needs when it runs, so that all start quickly."""
 
+import gc
 import io
 import sys
 import warnings
@@ -8,6 +9,7 @@ from typing import Annotated
 import typer
 
 import infocurve
+from infocurve.cli.curvature import curvature
 from infocurve.cli.plane import plane
 from infocurve.errors import InputError
 
@@ -26,6 +28,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(plane)
+app.command()(curvature)
 
 
 @app.callback()
@@ -43,8 +46,13 @@ def main() -> None:
         # Not every terminal has ŷ, or the script of a user's labels.
         sys.stdout.reconfigure(errors="backslashreplace")
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    # Looking for garbage among pandas' and matplotlib's modules, while they load and again at exit, would
+    # take a quarter of a short command's time.
+    gc.set_threshold(1_000_000)
     try:
         # After a subcommand too, --version is the program's.
         app(["--version"] if "--version" in sys.argv else None)
     except InputError as error:
         sys.exit(f"error: {error}")
+    finally:
+        gc.freeze()

@@ -42,7 +42,7 @@ def plane(
     from infocurve.diagnosis.reading import reading
     from infocurve.diagnosis.trace import trace, trajectory_table
     from infocurve.figures.style import save
-    from infocurve.logs.classes import as_number
+    from infocurve.logs.cells import as_number
     from infocurve.logs.parquet import write_table
 
     named = {"y_true": y_true, "y_pred": y_pred, "y_clean": y_clean, "step": step, "run": run, "split": split}

@@ -1,6 +1,7 @@
 """What a trajectory says, in a few lines."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from operator import itemgetter
 from statistics import NormalDist
 from typing import Any
 
@@ -59,12 +60,14 @@ def _lines(trace: Trace, traces: Sequence[Trace]) -> Iterator[str]:
 
 
 def _peak(trace: Trace) -> str:
-    peak = max(trace.points, key=lambda point: point["h_pred_given_label"])
+    # Overfitting raises H(ŷ|y) a second time. The peak of learning comes before the lowest error.
+    learning = trace.points[: trace.points.index(_best(trace)) + 1]
+    peak = max(learning, key=itemgetter("h_pred_given_label"))
+    if peak in (learning[0], learning[-1]):
+        peak = max(trace.points, key=itemgetter("h_pred_given_label"))
     height = f"{peak['h_pred_given_label']:.3f} nats"
-    if peak is trace.points[0]:
-        return f"No peak: H(ŷ|y) is highest at the first step, {height}. Any rise came before the log began."
-    if peak is trace.points[-1]:
-        return f"No peak yet: H(ŷ|y) is highest at the last step, {height}."
+    if peak in (trace.points[0], trace.points[-1]):
+        return f"No peak: H(ŷ|y) is highest at the {'first' if peak is trace.points[0] else 'last'} step, {height}."
     return f"Peak: H(ŷ|y) = {height} at step {peak['step']}, where H(ŷ) = {peak['h_pred']:.3f}."
 
 
@@ -89,7 +92,7 @@ def _is_held_out(trace: Trace) -> bool:
 
 
 def _best(trace: Trace) -> dict[str, Any]:
-    return min(trace.points, key=lambda point: point["error"])
+    return min(trace.points, key=itemgetter("error"))
 
 
 def _has_risen(trace: Trace) -> bool:

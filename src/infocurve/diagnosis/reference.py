@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from infocurve.diagnosis.trace import Trace
 from infocurve.errors import InputError
-from infocurve.logs.classes import as_number
+from infocurve.logs.cells import as_number
 from infocurve.logs.counts import Table
 from infocurve.logs.text import column_name, read_text_table
 from infocurve.plane.chain import noise_matrix, sparse_chain_coordinates

@@ -11,7 +11,8 @@ from tqdm import tqdm
 
 from infocurve.errors import InputError
 from infocurve.logs.formats import Source
-from infocurve.logs.predictions import SERIES_KEYS, Log, Series, read_log
+from infocurve.logs.points import SERIES_KEYS, Series
+from infocurve.logs.predictions import Log, read_log
 from infocurve.plane.bootstrap import with_intervals
 from infocurve.plane.coordinates import small_sample_warning, sparse_coordinates
 

@@ -83,6 +83,16 @@ def _draw_group(axes: Axes, group: Group, across: str, style: dict[str, Any], al
 def _draw_bounds(left: Axes, right: Axes, classes: int, worst_error: float) -> None:
     ceiling = np.log(classes)
     panels.draw_bound(left, pd.DataFrame({"h_pred": ceiling, panels.HEIGHT: [0, ceiling]}), "h_pred")
+    for axes, top in ((left, ceiling), (right, 1 - 1 / classes)):
+        axes.annotate(
+            f"K = {classes:,}",
+            (top, ceiling),
+            (0, 2),
+            textcoords="offset points",
+            ha="right",
+            va="bottom",
+            size=7,
+        )
     error = np.linspace(0, 1, 200) ** 2 * max(1 - 1 / classes, worst_error)
     panels.draw_bound(
         right, pd.DataFrame({"error": error, panels.HEIGHT: fano_bound(error, classes)}), "error"
@@ -98,6 +108,6 @@ def _legend_entries(groups: Sequence[Group]) -> tuple[list[Line2D], list[str]]:
     entries += [
         (Line2D([], [], color=GREY, linestyle=":"), "α-chain"),
         (Line2D([], [], color=GREY, **IDEAL), "perfect classifier"),
-        (Line2D([], [], color=INK, linestyle="--", linewidth=0.9), "ln K; Fano's bound"),
+        (Line2D([], [], color=INK, linestyle="--", linewidth=0.9), "maximum entropy; Fano's bound"),
     ]
     return [handle for handle, _ in entries], [label for _, label in entries]

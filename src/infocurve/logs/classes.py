@@ -1,45 +1,21 @@
 """What counts as one class: 1, 1.0, "1" and True are the same, and any other text is itself."""
 
 import re
-import unicodedata
 import warnings
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from infocurve.errors import InputError
+from infocurve.logs.cells import as_number, as_text, natural_order, warn_of_lookalikes
 from infocurve.logs.text import column_name
 
 MAX_CLASSES = 100_000
-_NUMBER = re.compile(r"[+-]?(\d{1,60}\.?\d{0,60}|\.\d{1,60})(e[+-]?\d{1,3})?", re.ASCII | re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+", re.ASCII)
 _TRUTH = {"false": 0, "true": 1}
 _NOT_FINITE = {"nan", "inf", "-inf"}
 _MISSING = {"na", "n/a", "#n/a", "<na>", "none", "null", "-", "?"}
-
-
-def as_text(value: Any) -> str:
-    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-    return unicodedata.normalize("NFC", text.strip())
-
-
-def as_number(text: str) -> int | float | None:
-    """An exact integer wherever the text is one.
-
-    >>> [as_number(text) for text in ("1.0", "2.5e1", "0.5", "cat")]
-    [1, 25, 0.5, None]
-    """
-    if not _NUMBER.fullmatch(text):
-        return None
-    number = Decimal(text)
-    return int(number) if number == int(number) else float(number)
-
-
-def natural_order(text: str) -> list[str | int]:
-    """A sort key that puts "run 2" before "run 10"."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d{1,60})", text))]
 
 
 class Classes:
@@ -90,6 +66,7 @@ class Classes:
         if len(self._names) < 2:
             raise InputError(f"{self._log} has one class only, {self._names[0]!r}. The plane needs two.")
         words = sorted(identity for identity in self._numbers if isinstance(identity, str))
+        warn_of_lookalikes(words, self._log)
         if len(words) < len(self._names) and all(word.lower() in _NOT_FINITE | _MISSING for word in words):
             for word in words:
                 if word.lower() in _NOT_FINITE:

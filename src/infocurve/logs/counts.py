@@ -3,13 +3,14 @@
 Memory follows the number of occupied cells, not of rows. Python sees each batch's distinct values only.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from infocurve.errors import InputError
@@ -89,6 +90,13 @@ def count(
     return tallies
 
 
+def parquet_batches(file: pq.ParquetFile, columns: Iterable[str]) -> Iterator[pa.RecordBatch]:
+    # Asked for all row groups at once, Arrow holds on to every one that it has read.
+    names = list(dict.fromkeys(columns))
+    for group in range(file.num_row_groups):
+        yield from file.iter_batches(BATCH_ROWS, [group], names, use_threads=False)
+
+
 def confusions(
     path: str | Path, classes: int, label: str = "y_true"
 ) -> tuple[dict[str, NDArray[np.int64]], NDArray[np.int64]]:
@@ -102,7 +110,7 @@ def confusions(
 
     keys, pair = ("run", "step"), (label, "y_pred")
     with open_table(path) as file:
-        batches = file.iter_batches(BATCH_ROWS, columns=[*keys, *pair], use_threads=False)
+        batches = parquet_batches(file, [*keys, *pair])
         (tally,) = count(batches, keys, [pair], lambda key: points.setdefault(key, len(points)), number_class)
     ordered = sorted(points)
     dense = np.zeros((len(points), classes, classes), np.int64)

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from infocurve.errors import InputError
 from infocurve.logs.columns import Columns
-from infocurve.logs.counts import BATCH_ROWS
+from infocurve.logs.counts import BATCH_ROWS, parquet_batches
 from infocurve.logs.npz import npz_batches
 from infocurve.logs.parquet import open_table
 from infocurve.logs.text import find_header, text_batches, text_lines
@@ -45,10 +45,8 @@ def _text(path: Path, columns: Columns) -> Iterator[pa.RecordBatch]:
 def _parquet(path: Path, columns: Columns) -> Iterator[pa.RecordBatch]:
     with open_table(path) as file:
         roles = columns.find(file.schema_arrow.names)
-        # Asked for all row groups at once, Arrow keeps every one that it has read.
-        for group in range(file.num_row_groups):
-            for batch in file.iter_batches(BATCH_ROWS, [group], list(set(roles.values())), use_threads=False):
-                yield _by_role(batch, roles)
+        for batch in parquet_batches(file, roles.values()):
+            yield _by_role(batch, roles)
 
 
 def _folder(path: Path, columns: Columns) -> Iterator[pa.RecordBatch]:

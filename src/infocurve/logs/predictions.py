@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,23 +11,13 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from infocurve.errors import InputError
-from infocurve.logs.classes import Classes, as_number, as_text, natural_order
+from infocurve.logs.classes import Classes
 from infocurve.logs.columns import Columns
 from infocurve.logs.counts import Table, Tally, count
 from infocurve.logs.formats import Source, batches
+from infocurve.logs.points import Points, Series
 
-MAX_POINTS = 250_000
-SERIES_KEYS = ("experiment", "noise", "run", "split")
 PAIRS = (("y_true", "y_pred"), ("y_clean", "y_pred"), ("y_true", "y_clean"))
-
-
-@dataclass(frozen=True)
-class Series:
-    """One run on one split."""
-
-    keys: dict[str, Any]
-    steps: list[int | float]  # increasing
-    points: list[int]  # each step's number in the log
 
 
 @dataclass(frozen=True)
@@ -56,7 +45,7 @@ def read_log(source: Source, name: str, chosen_columns: Mapping[str, str]) -> Lo
     rows = _checked(batches(source, columns), name)
     if (first := next(rows, None)) is None:
         raise InputError(f"{name} has no rows.")
-    points = _Points(name, [key for key in (*SERIES_KEYS, "step") if key in first.schema.names])
+    points = Points(name, first.schema.names)
     pairs = PAIRS if "y_clean" in first.schema.names else PAIRS[:1]
     tallies = count(chain([first], rows), points.keys, pairs, points.number, classes.number)
     names, places = classes.in_order()
@@ -83,50 +72,3 @@ def _checked(rows: Iterator[pa.RecordBatch], name: str) -> Iterator[pa.RecordBat
             yield batch
             done += len(batch)
             progress.update(len(batch))
-
-
-class _Points:
-    """Numbers one log's combinations of run, split and step as they appear."""
-
-    def __init__(self, log: str, keys: list[str]) -> None:
-        self.keys = keys
-        self._log = log
-        self._numbers: dict[tuple[Any, ...], int] = {}
-        self._seen: dict[tuple[Any, ...], int] = {}
-
-    def number(self, written: tuple[Any, ...]) -> int:
-        if written not in self._seen:
-            point = tuple(map(self._parse, self.keys, written))
-            self._seen[written] = self._numbers.setdefault(point, len(self._numbers))
-            if len(self._numbers) > MAX_POINTS:
-                raise InputError(
-                    f"{self._log} has more than {MAX_POINTS:,} combinations of {', '.join(self.keys)}, the "
-                    "limit. All the examples of one evaluation must share their step."
-                )
-        return self._seen[written]
-
-    def series(self) -> list[Series]:
-        keys = [key for key in self.keys if key != "step"]
-        steps: dict[tuple[Any, ...], dict[Any, int]] = {}
-        for point, number in self._numbers.items():
-            steps.setdefault(point[: len(keys)], {})[point[-1] if "step" in self.keys else 0] = number
-        series = []
-        for values in sorted(
-            steps, key=lambda row: [natural_order(v) if isinstance(v, str) else v for v in row]
-        ):
-            ordered = dict(sorted(steps[values].items()))
-            series.append(Series(dict(zip(keys, values, strict=True)), list(ordered), list(ordered.values())))
-        return series
-
-    def _parse(self, key: str, value: Any) -> Any:
-        text = as_text(value)
-        if not text:
-            raise InputError(f"{self._log} has an empty cell in {key}. Fill it in or remove its row.")
-        if key not in ("step", "noise"):
-            return text
-        number = as_number(text)
-        if number is None or abs(number) >= 2**63:
-            raise InputError(
-                f"{self._log} has {text[:40]!r} as a {key}. Write a plain number, like 1200 or 0.5."
-            )
-        return float(number) if key == "noise" else number

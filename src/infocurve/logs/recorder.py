@@ -20,7 +20,7 @@ from infocurve.schedule import geometric_steps
 
 
 class Recorder:
-    """Writes a prediction log into `folder`: one Parquet file for each step, whole or not at all.
+    """Writes a prediction log into `folder`: a Parquet file for each step and split, whole or not at all.
 
     A step is written as soon as the loop moves on to another. To continue after a crash, open the same
     folder and `run` again; a step that is recorded a second time replaces the first. Each step that is
@@ -33,7 +33,7 @@ class Recorder:
         self._schedule = geometric_steps(ratio)
         self._scheduled = [next(self._schedule)]
         self._parts = _Parts(Path(folder).absolute(), str(run))
-        self._visited = self._parts.steps_on_disk()
+        self._visited = sorted(self._parts.inherited)
         weakref.finalize(self, self._parts.salvage)
 
     def due(self, step: int) -> bool:
@@ -69,6 +69,7 @@ class Recorder:
     def close(self) -> None:
         """Write the last step."""
         self._parts.write()
+        self._parts.warn_of_leftovers()
 
     def __enter__(self) -> Self:
         return self
@@ -89,18 +90,13 @@ class _Parts:
         except OSError as error:
             raise InputError(f"cannot make the log's folder {folder}: {error.strerror}") from error
         self._folder, self._run = folder, run
-        # A run's name may hold anything, and a file's may not.
-        self._prefix = hashlib.sha256(run.encode()).hexdigest()[:12]
         self._step = -1
-        self._batches: list[pa.RecordBatch] = []
+        self._batches: dict[str, list[pa.RecordBatch]] = {}
         self._schema: pa.Schema | None = None
-        self._written: dict[int, int] = {}
-
-    def steps_on_disk(self) -> list[int]:
-        names = (
-            re.fullmatch(rf"{self._prefix}-(\d+)\.parquet", part.name) for part in self._folder.iterdir()
-        )
-        return sorted(int(name[1]) for name in names if name)
+        self._written: set[int] = set()
+        self._last_rows: dict[str, int] = {}
+        names = (re.fullmatch(rf"{_digest(run)}-(\d+)-\w+\.parquet", part.name) for part in folder.iterdir())
+        self.inherited = {int(name[1]) for name in names if name}
 
     def move_to(self, step: int) -> None:
         if step != self._step:
@@ -122,23 +118,40 @@ class _Parts:
                 f"a batch at step {step} differs from the first. Give y_clean always or never, "
                 "and classes always as numbers or always as names."
             )
-        self._batches.append(batch)
+        self._batches.setdefault(split, []).append(batch)
 
     def write(self) -> None:
-        if self._batches:
-            table = pa.Table.from_batches(self._batches)
-            write_table(table, self._folder / f"{self._prefix}-{self._step:012}.parquet")
-            self._written[self._step] = len(table)
-            self._batches = []
+        for split, batches in self._batches.items():
+            table = pa.Table.from_batches(batches)
+            write_table(
+                table, self._folder / f"{_digest(self._run)}-{self._step:012}-{_digest(split)}.parquet"
+            )
+            self._written.add(self._step)
+            self._last_rows[split] = len(table)
+        self._batches = {}
 
     def salvage(self) -> None:
-        """Write the step in hand, unless it is smaller than the one before, and so was cut short."""
-        if 0 < sum(map(len, self._batches)) < next(reversed(self._written.values()), 0):
-            warnings.warn(
-                f"step {self._step} was cut short, and is left out of {self._folder}.", stacklevel=1
-            )
-            self._batches = []
+        """Write the step in hand, but for a split that is smaller than last time, and so was cut short."""
+        for split in list(self._batches):
+            if sum(map(len, self._batches[split])) < self._last_rows.get(split, 0):
+                warnings.warn(
+                    f"step {self._step} was cut short, and is left out of {self._folder}.", stacklevel=1
+                )
+                del self._batches[split]
         self.write()
+
+    def warn_of_leftovers(self) -> None:
+        if self.inherited & self._written and max(self.inherited) > max(self._written):
+            warnings.warn(
+                f"{self._folder} still holds steps after {max(self._written)} from an earlier run {self._run!r}. "
+                "Give each new run its own name.",
+                stacklevel=1,
+            )
+
+
+def _digest(name: str) -> str:
+    """A run's or a split's name may hold anything, and a file's may not."""
+    return hashlib.sha256(name.encode()).hexdigest()[:12]
 
 
 def _whole(step: Any) -> int:

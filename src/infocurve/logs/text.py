@@ -50,7 +50,7 @@ def read_text_table(path: str | Path) -> pd.DataFrame:
         raise InputError(f"{path} has a header but no rows.")
     table = pa.Table.from_batches(batches).to_pandas()
     padding = [name for name in table if name.startswith("unnamed_") and table[name].isna().all()]
-    return table.drop(columns=padding)
+    return table.drop(columns=padding).apply(lambda cells: cells.str.normalize("NFC"))
 
 
 def text_lines(path: str | Path) -> Iterator[str]:

@@ -19,8 +19,9 @@ def with_intervals(
     their interval misses the estimate itself.
     """
     resamples = np.clip(DRAWS // len(counts), FEWEST_RESAMPLES, MOST_RESAMPLES)
-    examples = counts.sum()
-    resampled = np.random.default_rng(0).multinomial(examples, counts / examples, size=resamples)
+    # The Poisson bootstrap, at half the multinomial's cost. A tiny table's resample may come out empty.
+    resampled = np.random.default_rng(0).poisson(counts, size=(resamples, len(counts)))
+    resampled = resampled[resampled.any(1)]
     estimates = sparse_coordinates(labels, predictions, np.vstack([counts, resampled]), classes, estimator)
     values = np.array(list(estimates.values()))
     point = {}

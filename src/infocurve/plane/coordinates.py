@@ -49,8 +49,9 @@ def small_sample_warning(examples: int, classes: int) -> str | None:
 
 def _margin(members: NDArray, counts: NDArray) -> NDArray[np.float64]:
     order = np.argsort(members, kind="stable")
-    starts = np.flatnonzero(np.diff(members[order], prepend=-1))
-    return np.add.reduceat(counts[..., order], starts, axis=-1)
+    members = members[order]
+    starts = np.flatnonzero(np.concatenate([[True], members[1:] != members[:-1]]))
+    return np.add.reduceat(counts.take(order, axis=-1), starts, axis=-1)
 
 
 def _from_margins(
@@ -64,7 +65,7 @@ def _from_margins(
     h_pred_given_label = np.maximum(h_joint - h_label, 0)
     h_label_given_pred = np.maximum(h_joint - h_pred, 0)
     h_pred = np.maximum(h_pred, 0)
-    error = np.minimum(cells[..., wrong].sum(-1) / examples, 1)
+    error = np.minimum(cells @ wrong / examples, 1)
     return {
         "h_pred": h_pred,
         "h_pred_given_label": h_pred_given_label,
