@@ -35,6 +35,11 @@ def test_odd_names_and_odd_logs_are_drawn(tmp_path):
     assert [axes.get_title() for axes in figure.axes[:4:2]] == ["\\$\\x_1\\$\nnoise 0", "<b>a'b\nnoise 0.2"]
 
 
+def test_runs_that_each_draw_their_own_noise_share_a_cell():
+    figure = draw_spectra(pd.concat([table(noise=0.2 + run / 500, run=run) for run in range(100)]))
+    assert [axes.get_title() for axes in figure.axes] == ["a\n100 runs", ""]
+
+
 def test_too_many_cells_are_refused():
     with pytest.raises(InputError, match="1 to 24"):
         draw_spectra(pd.concat([table(noise=level / 100) for level in range(25)]))

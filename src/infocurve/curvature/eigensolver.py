@@ -6,9 +6,9 @@ any vectors. The block is wider than the number of pairs wanted, so a repeated e
 as it occurs. A full subspace restarts from its last two sets of Ritz vectors, as LOBPCG does.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -34,6 +34,7 @@ VECTORS_PER_PAIR = 2 * _BLOCKS_IN_SUBSPACE + 6
 _FEWEST_ITERATIONS = 3
 # Products are rounded, so no residual falls far below this many roundings of the largest eigenvalue.
 _ROUNDINGS = 16
+_SIMILAR_WIDTHS = 16
 
 
 @dataclass(frozen=True)
@@ -59,42 +60,58 @@ class Eigenpairs:
     crowded: Tensor  # (problems,): more than `limit` pass the threshold, so only the first k are given
 
 
+class _Finished(NamedTuple):
+    """Some problems' blocks, as they were when the iteration let go of them."""
+
+    problems: Tensor
+    values: Tensor
+    residuals: Tensor
+    vectors: Tensor
+    converged: Tensor
+    crowded: Tensor
+
+
 def eigenpairs(multiply: Multiply, start: Tensor, goal: Goal, seed: int = 0) -> Eigenpairs:
     """Solve each problem from its rows of `start`, (problems, rows, dimension): none for a cold start.
 
     A pair has converged when its residual is within `tolerance` of the largest |λ|. With a threshold it
-    must also be within √tolerance of its own λ, so that small eigenvalues are accurate in their logarithm.
+    must also be within √tolerance of its own λ, so that small eigenvalues have accurate logarithms.
     """
     generator = torch.Generator("cpu").manual_seed(seed)
     dimension = start.shape[2]
-    if goal.above is None:
-        return _iterate(multiply, start, min(goal.k + _GUARDS, dimension), goal, generator)
+    narrowest = widest = min(max(goal.k, 1) + _GUARDS, dimension)
+    if goal.above is not None:
+        # One pair has to be found under the threshold, to show that no more are above it.
+        widest = min(max(goal.k, goal.limit + 1) + _GUARDS, dimension)
 
-    # One pair has to be found under the threshold, to show that no more are above it.
-    widest = min(max(goal.k, goal.limit + 1) + _GUARDS, dimension)
-    width = min(max(max(goal.k, 1) + _GUARDS, start.shape[1]), widest)
-    found = _iterate(multiply, start, width, goal, generator)
-    while found.crowded.any() and width < widest:
-        width = min(2 * width, widest)
-        found = _iterate(multiply, found.vectors, width, goal, generator)
-    if not found.crowded.any():
-        return found
-    without_crowds = replace(goal, above=goal.above.masked_fill(found.crowded, torch.inf))
-    rest = eigenpairs(multiply, found.vectors[:, : goal.k + _GUARDS], without_crowds, seed)
-    return replace(rest, converged=rest.converged & ~found.crowded, crowded=found.crowded)
+    def solve(problems: Tensor, rows: Tensor, width: int) -> _Finished:
+        found = _join(_iterate(multiply, problems, rows, width, goal, generator))
+        if not found.crowded.any():
+            return found
+        rest = _Finished._make(_take(found, ~found.crowded))
+        problems, rows = _take((found.problems, found.vectors), found.crowded)
+        if width < widest:
+            return _join([rest, solve(problems, rows, min(width + max(width // 2, narrowest), widest))])
+        first = _join(_iterate(multiply, problems, rows, narrowest, replace(goal, above=None), generator))
+        crowded = torch.ones_like(first.crowded)
+        return _join([rest, first._replace(converged=~crowded, crowded=crowded)])
+
+    widths = start[..., 0].isfinite().sum(dim=1).clamp(narrowest, widest)
+    # The cost grows faster than the width, so only problems of a similar width share a block.
+    sizes = widths // _SIMILAR_WIDTHS
+    groups = [(sizes == size).nonzero()[:, 0] for size in sizes.unique()]
+    return _trim(_join(solve(group, start[group], int(widths[group].max())) for group in groups), goal.k)
 
 
 def _iterate(
-    multiply: Multiply, start: Tensor, width: int, goal: Goal, generator: torch.Generator
-) -> Eigenpairs:
+    multiply: Multiply, problems: Tensor, start: Tensor, width: int, goal: Goal, generator: torch.Generator
+) -> Iterator[_Finished]:
     """Follow `width` Ritz pairs of each problem until it converges, fails, or proves to need a wider block."""
     count, _, dimension = start.shape
     capacity = min(_BLOCKS_IN_SUBSPACE * width, dimension)
     space = Subspace(start, capacity, generator)
     known = start[:, : width - 1]
     block = torch.cat([known, random_rows(start, width - known.shape[1], generator)], dim=1)
-    problems = torch.arange(count, device=start.device)
-    finished: list[tuple[Tensor, ...]] = []
     previous = start.new_zeros(count, width, 0, dtype=torch.float64)
 
     for iteration in range(1, goal.max_iterations + 1):
@@ -117,13 +134,13 @@ def _iterate(
         if done.any():
             wanted &= ~failed[:, None]
             shown = [column.where(wanted, torch.nan).to(start.dtype) for column in (values, residuals)]
-            finished.append(tuple(part[done] for part in (problems, *shown, vectors, converged, crowded)))
+            columns = problems, *shown, vectors, converged, crowded & ~failed
+            yield _Finished._make(_take(columns, done))
             if done.all():
-                break
-            going = (~done).nonzero()[:, 0]
-            space.keep(going)
-            problems, errors, excess, coordinates, previous = (
-                part.index_select(0, going) for part in (problems, errors, excess, coordinates, previous)
+                return
+            space.keep(~done)
+            problems, errors, excess, coordinates, previous = _take(
+                (problems, errors, excess, coordinates, previous), ~done
             )
 
         if warming_up:
@@ -135,8 +152,6 @@ def _iterate(
             space.shrink(kept)
             coordinates = coordinates @ kept.mT
         previous = coordinates
-
-    return _collect(finished, goal.k)
 
 
 def _ritz_pairs(projected: Tensor, width: int, order: Order) -> tuple[Tensor, Tensor, Tensor]:
@@ -173,13 +188,37 @@ def _assess(
 def _worst(errors: Tensor, excess: Tensor, most: int) -> Tensor:
     """Each problem's least converged residual vectors: as many as the neediest problem has unconverged."""
     chosen = excess.topk(min(int((excess > 1).sum(dim=1).max()), most)).indices
-    return errors[torch.arange(len(errors), device=errors.device)[:, None], chosen]
+    return errors.gather(1, chosen[..., None].expand(-1, -1, errors.shape[2]))
 
 
-def _collect(finished: list[tuple[Tensor, ...]], k: int) -> Eigenpairs:
-    """Put the problems back in their order, and drop the columns that none of them needs."""
-    problems, *parts = (torch.cat(part) for part in zip(*finished, strict=True))
-    values, residuals, vectors, converged, crowded = (part[problems.argsort()] for part in parts)
-    pairs = max(k, int(values.isfinite().sum(dim=1).max()))
-    spare = vectors[:, : pairs + 2 * _GUARDS]
-    return Eigenpairs(values[:, :pairs], residuals[:, :pairs], spare, converged, crowded)
+def _take(columns: Iterable[Tensor], mask: Tensor) -> list[Tensor]:
+    # Several times faster than indexing by the mask.
+    rows = mask.nonzero()[:, 0]
+    return [column.index_select(0, rows) for column in columns]
+
+
+def _join(parts: Iterable[_Finished]) -> _Finished:
+    if len(parts := list(parts)) == 1:
+        return parts[0]
+    width = max(part.values.shape[1] for part in parts)
+
+    def widened(column: Tensor) -> Tensor:
+        if column.ndim == 1 or column.shape[1] == width:
+            return column
+        return pad(column, (0, 0) * (column.ndim - 2) + (0, width - column.shape[1]), value=torch.nan)
+
+    return _Finished._make(torch.cat([*map(widened, column)]) for column in zip(*parts, strict=True))
+
+
+def _trim(finished: _Finished, k: int) -> Eigenpairs:
+    """Put the problems back in their order, each with the vectors that its next warm start will want."""
+    order = finished.problems.argsort()
+    _, values, residuals, vectors, converged, crowded = (column.index_select(0, order) for column in finished)
+    found = values.isfinite().sum(dim=1)
+    # Beyond the first k, leave room for a few more to pass the threshold.
+    useful = found + _GUARDS + (found > k) * (2 + found // 8)
+    vectors[torch.arange(vectors.shape[1], device=found.device) >= useful[:, None]] = torch.nan
+    pairs = max(k, int(found.max()))
+    return Eigenpairs(
+        values[:, :pairs], residuals[:, :pairs], vectors[:, : int(useful.max())], converged, crowded
+    )

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, Literal
 
@@ -32,6 +32,7 @@ class Spectrum:
     vectors: Tensor  # (pairs, parameters), orthonormal, laid out as by `parameters_to_vector`
     residuals: Tensor  # ‖Hv − λv‖ for each pair
     converged: bool
+    _block: Tensor = field(repr=False)  # the vectors and the next few, for a warm start
 
 
 def spectrum(
@@ -80,20 +81,20 @@ def spectrum(
     with twice_differentiable(model, chosen), undisturbed(model, data, training):
         loss = MeanLoss(model, loss_fn, Batches(data, batch_size))
         curvature = Curvature(loss, chosen, matrix)
-        rows = chosen[0].new_empty(0, dimension) if start is None else start.vectors.to(chosen[0])
+        rows = chosen[0].new_empty(0, dimension) if start is None else start._block.to(chosen[0])
         found = eigenpairs(lambda block, _: curvature(block[0])[None], rows[None], goal, seed)
         # A tiny model is solved in one pass, but it takes two to see that the data changes.
         if loss.passes == 1 and not loss.batches.fixed:
             loss.value()
 
-    values, residuals = found.values[0], found.residuals[0]
+    values, residuals, block = found.values[0], found.residuals[0], found.vectors[0]
     if found.crowded[0]:
         message = f"more than {limit} eigenvalues are above {above}, so only the first {k} are returned."
         warnings.warn(f"{message} Raise the threshold or the limit.", ConvergenceWarning, stacklevel=2)
     elif not found.converged[0]:
         message = f"the eigenvalues have not converged to {tolerance:g} in {max_iterations} iterations."
         warnings.warn(f"{message} Raise max_iterations or tolerance.", ConvergenceWarning, stacklevel=2)
-    return Spectrum(values, found.vectors[0, : len(values)].clone(), residuals, bool(found.converged[0]))
+    return Spectrum(values, block[: len(values)], residuals, bool(found.converged[0]), block)
 
 
 def _choose(model: nn.Module, parameters: Iterable[Tensor | str] | None) -> list[Tensor]:

@@ -77,8 +77,9 @@ class Subspace:
         self._projected[:, :size, :size] = coordinates @ self.projected @ coordinates.mT
         self.size = size
 
-    def keep(self, problems: Tensor) -> None:
+    def keep(self, mask: Tensor) -> None:
         """Forget the other problems."""
+        problems = mask.nonzero()[:, 0]
         count = len(problems)
         self._basis[:count, : self.size] = self.basis.index_select(0, problems)
         self._image[:count, : self.size] = self.image.index_select(0, problems)

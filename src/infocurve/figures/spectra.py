@@ -23,7 +23,8 @@ _MOST_STEPS = 400
 @styled()
 def draw_spectra(eigenvalues: pd.DataFrame) -> Figure:
     """A cell for each experiment and noise level: its top eigenvalues, over its entropy."""
-    cells = eigenvalues.groupby(["experiment", "noise"], dropna=False, observed=True)
+    levels = _noise_levels(eigenvalues)
+    cells = eigenvalues.groupby(["experiment", levels], dropna=False, observed=True)
     if not 1 <= cells.ngroups <= MOST_CELLS:
         raise InputError(
             f"a figure holds 1 to {MOST_CELLS} pairs of experiment and noise level, not {cells.ngroups}. "
@@ -34,8 +35,8 @@ def draw_spectra(eigenvalues: pd.DataFrame) -> Figure:
         "max"
     )
     ranks = range(1, min(int(deepest.min()), len(COLOURS)) + 1)
-    columns = min(cells.ngroups, _ACROSS)
-    rows = math.ceil(cells.ngroups / columns)
+    rows = math.ceil(cells.ngroups / _ACROSS)
+    columns = math.ceil(cells.ngroups / rows)
     figure = Figure(figsize=(2.6 * columns + 2.4, 3.9 * rows))
     grid = figure.add_gridspec(2 * rows, columns, height_ratios=[2, 1] * rows)
     for index, ((experiment, noise), cell) in enumerate(cells):
@@ -44,9 +45,7 @@ def draw_spectra(eigenvalues: pd.DataFrame) -> Figure:
         lower = figure.add_subplot(grid[2 * row + 1, column], sharex=upper)
         _draw_values(upper, cell[cell["rank"].isin(ranks)])
         _draw_entropy(lower, cell[cell["rank"] == 1])
-        _name(
-            upper, str(experiment), noise if eigenvalues["noise"].any() else math.nan, cell["run"].nunique()
-        )
+        _name(upper, str(experiment), noise if levels.any() else math.nan, cell["run"].nunique())
         if column == 0:
             upper.set_ylabel("eigenvalue")
             lower.set_ylabel("sub-manifold\nentropy (nats)")
@@ -55,6 +54,13 @@ def draw_spectra(eigenvalues: pd.DataFrame) -> Figure:
     if cells["run"].nunique().max() > 1:
         figure.supxlabel("Lines are medians over runs; bands hold the middle 80%.", fontsize=8, color=GREY)
     return figure
+
+
+def _noise_levels(eigenvalues: pd.DataFrame) -> pd.Series:
+    """NaN for an experiment in which every run draws its own noise, as the teachers do: its runs are pooled."""
+    runs = eigenvalues[["experiment", "noise", "run"]].drop_duplicates().groupby("experiment", observed=True)
+    drawn = [name for name, run in runs if 1 < len(run) == run["noise"].nunique() == run["run"].nunique()]
+    return eigenvalues["noise"].mask(eigenvalues["experiment"].isin(drawn))
 
 
 def _name(axes: Axes, experiment: str, noise: Any, runs: int) -> None:
