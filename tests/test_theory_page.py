@@ -21,7 +21,7 @@ def test_the_function_exists(name):
     assert function in functions_in(ROOT.joinpath("src/infocurve", *module).with_suffix(".py"))
 
 
-@pytest.mark.parametrize("name", sorted(set(re.findall(r"`(\S+::\w+)`", PAGE))))
+@pytest.mark.parametrize("name", sorted(set(re.findall(r"`([\w/.]+::\w+)`", PAGE))))
 def test_the_test_exists(name):
     file, test = name.split("::")
     assert test in functions_in(ROOT / "tests" / file)

@@ -1,5 +1,6 @@
 """Logs as users bring them: each form gives the clean file's result, or a message with the cause."""
 
+import csv
 import gzip
 from decimal import Decimal
 
@@ -99,6 +100,8 @@ FORMS = {
     "title": text("Predictions, by run, by step, in March\n\n" + CSV),
     "header case and spaces": text(CSV.replace("run,step,y_true,y_pred", "RUN, Step ,Y True,y-pred")),
     "spaces after commas": text(CSV.replace(",", ", ")),
+    "quotes after spaces": text(LOG.to_csv(index=False, quoting=csv.QUOTE_ALL).replace(",", ", ")),
+    "NumPy's header": text("# " + CSV),
     "epoch": text(CSV.replace("step", "epoch")),
     "an index column": text(LOG.to_csv()),
     "shuffled": text(LOG.sample(frac=1, random_state=0).to_csv(index=False)),
@@ -107,6 +110,10 @@ FORMS = {
     "JSON Lines": text(JSON_LINES, "log.jsonl"),
     "Parquet": parquet(LOG),
     "Parquet of categories": parquet(LOG.astype("category")),
+    "Parquet of string views": parquet(
+        {name: pa.array(map(str, LOG[name]), pa.string_view()) for name in LOG}
+    ),
+    "DataFrame of categories": lambda _: LOG.astype("category"),
     "NPZ": arrays(**{name: np.array(LOG[name].tolist()) for name in LOG}),
     "DataFrame of objects": lambda _: LOG.astype(object),
     "DataFrame with keys in its index": lambda _: LOG.set_index(["run", "step"]),
@@ -168,6 +175,11 @@ def test_columns_can_be_named():
         trajectory(LOG, columns={"label": "y_true"})
 
 
+def test_arrays_are_not_taken_for_logs():
+    with pytest.raises(InputError, match="a DataFrame or a path, but this is of type list"):
+        trajectory({"y_true": [0, 1], "y_pred": [1, 1]})
+
+
 def test_the_pipelines_predictions_are_a_log(tmp_path):
     keys = [["spirals"] * 6, [0.1] * 2 + [0.2] * 4, [2, 2, 10, 10, 2, 2], [0] * 6]
     labels = [[0, 1] * 3, [0, 0] * 3, [0, 0] * 3]
@@ -211,7 +223,7 @@ def test_many_classes_need_no_dense_table():
         (text("not a ZIP file", "log.npz"), "not an NPZ"),
         (parquet({"y_true": [0, 1], "y_pred": [[0.1, 0.9], [1, 0]]}), "lists or objects in y_pred"),
         (parquet({"y_true": ["a", " "], "y_pred": ["a", "b"]}), "empty cell in y_true"),
-        (parquet({"y_true": [0, 1], "y_pred": [0, np.nan]}), "nan among"),
+        (parquet({"y_true": [0, 1], "y_pred": [0, np.nan]}), "empty cell in y_pred, in data row 2"),
         (arrays(y_true=[0, 1], logits=[[0, 1], [np.nan, 1]]), "logits has NaN or infinite scores in row 2"),
         (arrays(y_true=[0, 1], logits=[0, np.nan]), "logits has NaN"),
         (arrays(y_true=[1, 2], logits=[[0, 1], [0, 1]]), "classes 0 to 1, but one label is 2"),

@@ -67,7 +67,8 @@ def _peak(trace: Trace) -> str:
         peak = max(trace.points, key=itemgetter("h_pred_given_label"))
     height = f"{peak['h_pred_given_label']:.3f} nats"
     if peak in (trace.points[0], trace.points[-1]):
-        return f"No peak: H(ŷ|y) is highest at the {'first' if peak is trace.points[0] else 'last'} step, {height}."
+        end = "first" if peak is trace.points[0] else "last"
+        return f"No peak: H(ŷ|y) is highest at the {end} step, {height}."
     return f"Peak: H(ŷ|y) = {height} at step {peak['step']}, where H(ŷ) = {peak['h_pred']:.3f}."
 
 

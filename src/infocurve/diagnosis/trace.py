@@ -61,7 +61,7 @@ def trajectory_table(traces: Sequence[Trace]) -> pd.DataFrame:
 
 def _named(logs: Logs) -> dict[str, Source]:
     """Files go by their stems where those tell them apart, and else by their paths."""
-    if isinstance(logs, str | Path | pd.DataFrame):
+    if isinstance(logs, str) or not isinstance(logs, Sequence | Mapping):
         return {"the DataFrame" if isinstance(logs, pd.DataFrame) else str(logs): logs}
     if not logs:
         raise InputError("no log was given.")

@@ -72,12 +72,10 @@ def _draw_group(axes: Axes, group: Group, across: str, style: dict[str, Any], al
     colour = GREY if alone else style["color"]
     panels.draw_chain(axes, group.chain, across, color=colour)
     axes.plot(group.chain[across].iloc[-1], group.chain[panels.HEIGHT].iloc[-1], color=colour, **IDEAL)
-    for path in group.paths:
-        if len(group.paths) == 1:
-            panels.draw_trajectory(axes, path, across, **style)
-        else:
-            thin = {"linewidth": 0.6, "alpha": 0.5, "markevery": [-1]}
-            panels.draw_trajectory(axes, path[[across, panels.HEIGHT]], across, **style, **thin)
+    first, *others = group.paths
+    panels.draw_trajectory(axes, first, across, **style)
+    for path in others:
+        axes.plot(path[across], path[panels.HEIGHT], linewidth=0.6, alpha=0.4, markevery=[-1], **style)
 
 
 def _draw_bounds(left: Axes, right: Axes, classes: int, worst_error: float) -> None:

@@ -122,8 +122,6 @@ def confusions(
 
 
 def _encode(values: pa.Array) -> tuple[NDArray, pa.Array]:
-    if pa.types.is_dictionary(values.type) and values.null_count:
-        values = values.dictionary_decode()
     encoded = pc.dictionary_encode(values, null_encoding="encode")
     return encoded.indices.to_numpy(), encoded.dictionary
 
@@ -143,20 +141,23 @@ def _encode_points(batch: pa.RecordBatch, keys: Sequence[str]) -> tuple[NDArray,
     # Keys mostly come in long stretches, so only the first row of each stretch is looked up.
     changes = np.zeros(len(batch), dtype=bool)
     changes[0] = True
-    for key in keys:
-        values = batch[key]
-        plain = pa.types.is_integer(values.type) and not values.null_count
-        column = values.to_numpy() if plain else _encode(values)[0]
-        changes[1:] |= column[1:] != column[:-1]
+    # Arrow cannot take rows from string views.
+    columns = [
+        c.cast(pa.string()) if pa.types.is_string_view(c.type) else c for c in batch.select(keys).columns
+    ]
+    for column in columns:
+        plain = pa.types.is_integer(column.type) and not column.null_count
+        values = column.to_numpy() if plain else _encode(column)[0]
+        changes[1:] |= values[1:] != values[:-1]
     starts = np.flatnonzero(changes)
     point = np.zeros(len(starts), np.int64)
-    for key in keys:
-        codes, distinct = _encode(batch[key].take(starts))
+    for column in columns:
+        codes, distinct = _encode(column.take(starts))
         point = _encode(pa.array(point * len(distinct) + codes))[0].astype(np.int64)
     example = np.empty(point.max() + 1, np.int64)
     example[point] = starts
-    columns = [batch[key].take(example).to_pylist() for key in keys]
-    return np.repeat(point, np.diff(starts, append=len(batch))), list(zip(*columns, strict=True)) or [()]
+    written = list(zip(*(column.take(example).to_pylist() for column in columns), strict=True))
+    return np.repeat(point, np.diff(starts, append=len(batch))), written or [()]
 
 
 def _count_cells(

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,8 @@ JSON_ROWS = 2**14
 def batches(source: Source, columns: Columns) -> Iterator[pa.RecordBatch]:
     if isinstance(source, pd.DataFrame):
         return _frame(source, columns)
+    if not isinstance(source, str | PathLike):
+        raise InputError(f"a log is a DataFrame or a path, but this is of type {type(source).__name__}.")
     path = Path(source)
     if not path.exists():
         raise InputError(f"{path} does not exist.")
@@ -75,7 +78,7 @@ def _frame(frame: pd.DataFrame, columns: Columns) -> Iterator[pa.RecordBatch]:
         if cells.dtype == object:
             arrays[role] = _as_text(cells.where(cells.notna(), None), f"{columns.log}: {name}")
         else:
-            arrays[role] = pa.array(cells)
+            arrays[role] = pa.array(cells if cells.dtype.kind in "biuf" else cells.astype("string"))
     return iter(pa.table(arrays).to_batches(BATCH_ROWS))
 
 

@@ -60,15 +60,19 @@ def _checked(rows: Iterator[pa.RecordBatch], name: str) -> Iterator[pa.RecordBat
             if changed := roles ^ set(batch.schema.names):
                 raise InputError(f"{name} has {min(changed)} for some rows only.")
             for role, column in zip(batch.schema.names, batch.columns, strict=True):
-                if pa.types.is_nested(column.type) or isinstance(column.type, pa.BaseExtensionType):
-                    raise InputError(
-                        f"{name} holds lists or objects in {role}. Give each example its own row."
-                    )
-                if column.null_count:
-                    row = done + pc.index(column.is_null(), True).as_py() + 1
-                    raise InputError(
-                        f"{name} has an empty cell in {role}, in data row {row:,}. Fill it in or remove it."
-                    )
+                _check_cells(column, role, name, done)
             yield batch
             done += len(batch)
             progress.update(len(batch))
+
+
+def _check_cells(column: pa.Array, role: str, name: str, rows_before: int) -> None:
+    if pa.types.is_nested(column.type) or isinstance(column.type, pa.BaseExtensionType):
+        raise InputError(f"{name} holds lists or objects in {role}. Give each example its own row.")
+    if column.null_count or pa.types.is_floating(column.type):
+        empty = pc.index(column.is_null(nan_is_null=True), True).as_py()
+        if empty >= 0:
+            row = rows_before + empty + 1
+            raise InputError(
+                f"{name} has an empty cell in {role}, in data row {row:,}. Fill it in or remove it."
+            )

@@ -143,7 +143,7 @@ class _Parts:
     def warn_of_leftovers(self) -> None:
         if self.inherited & self._written and max(self.inherited) > max(self._written):
             warnings.warn(
-                f"{self._folder} still holds steps after {max(self._written)} from an earlier run {self._run!r}. "
+                f"{self._folder} still holds steps after {max(self._written)} from an earlier run. "
                 "Give each new run its own name.",
                 stacklevel=1,
             )

@@ -32,12 +32,12 @@ class Header:
 
 
 def column_name(written: object) -> str:
-    """The form in which column names are compared.
+    """The form in which column names are compared. NumPy writes "# " before a header.
 
-    >>> column_name(" Y True ")
-    'y_true'
+    >>> column_name(" Y True "), column_name("# step")
+    ('y_true', 'step')
     """
-    return re.sub(r"[\s-]+", "_", str(written).strip()).casefold()
+    return re.sub(r"[\s-]+", "_", str(written).strip().removeprefix("# ")).casefold()
 
 
 def read_text_table(path: str | Path) -> pd.DataFrame:
@@ -125,8 +125,15 @@ def _header(cells: list[str], separator: str, line: int) -> Header:
     return Header([column_name(cell) or f"unnamed_{i}" for i, cell in enumerate(cells, 1)], separator, line)
 
 
+def _unpadded(cells: pa.Array) -> pa.Array:
+    # Arrow sees a quote only directly after the separator.
+    if pc.any(pc.starts_with(cells, ' "')).as_py():
+        cells = pc.replace_substring_regex(cells, r'^ "(.*)"$', r"\1")
+    return pc.utf8_trim_whitespace(cells)
+
+
 def _tidy(batch: pa.RecordBatch, path: str | Path) -> pa.RecordBatch:
-    columns = [pc.utf8_trim_whitespace(column) for column in batch.columns]
+    columns = [_unpadded(column) for column in batch.columns]
     for name, column in zip(batch.schema.names, columns, strict=True):
         if pc.any(pc.match_substring(column, "\n")).as_py():
             warnings.warn(
