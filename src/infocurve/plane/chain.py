@@ -5,10 +5,10 @@
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import xlogy
 
 from infocurve.plane.bisection import bisect
 from infocurve.plane.coordinates import Coordinates, coordinates, sparse_coordinates
+from infocurve.plane.logarithm import xlogy
 
 
 def noise_matrix(classes: int, noise: ArrayLike) -> NDArray[np.float64]:

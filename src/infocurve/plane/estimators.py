@@ -4,9 +4,9 @@ from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import digamma, xlogy
 
 from infocurve.errors import InputError
+from infocurve.plane.logarithm import xlogy
 
 Estimator = Literal["plugin", "miller_madow", "grassberger"]
 
@@ -25,6 +25,8 @@ def total_entropy(counts: NDArray, estimator: str) -> NDArray[np.float64]:
         case "miller_madow":
             return ceiling - xlogy(counts, counts).sum(-1) + (np.count_nonzero(counts, axis=-1) - 1) / 2
         case "grassberger":
+            from scipy.special import digamma
+
             # Grassberger (2003): G(2m) = G(2m + 1) = ψ(m + ½) + ln 2 stands in for ln n.
             return ceiling - (counts * (digamma(counts // 2 + 0.5) + np.log(2))).sum(-1)
     raise InputError(f"the estimator is {estimator!r}; choose one of {', '.join(get_args(Estimator))}.")

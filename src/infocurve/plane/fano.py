@@ -2,9 +2,9 @@
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import entr, rel_entr
 
 from infocurve.plane.bisection import bisect
+from infocurve.plane.logarithm import xlogy
 
 
 def fano_bound(error: ArrayLike, classes: int) -> NDArray[np.float64]:
@@ -14,7 +14,7 @@ def fano_bound(error: ArrayLike, classes: int) -> NDArray[np.float64]:
     0.6931
     """
     error = np.asarray(error, dtype=np.float64)
-    return entr(error) + entr(1 - error) + error * np.log(classes - 1)
+    return error * np.log(classes - 1) - xlogy(error, error) - xlogy(1 - error, 1 - error)
 
 
 def fano_inverse(entropy: ArrayLike, classes: int) -> NDArray[np.float64]:
@@ -36,4 +36,4 @@ def gap_by_class(labels: NDArray, predictions: NDArray, counts: NDArray, classes
     wrong = labels != predictions
     error = counts[wrong].sum() / counts.sum()
     even = np.bincount(labels, joint)[labels] * np.where(wrong, error / (classes - 1), 1 - error)
-    return np.bincount(labels, rel_entr(joint, even), minlength=classes).astype(np.float64)
+    return np.bincount(labels, xlogy(joint, joint / even), minlength=classes).astype(np.float64)
