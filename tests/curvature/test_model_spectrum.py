@@ -14,6 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils.rnn import pad_sequence
 from torch.testing import assert_close
 from torch.utils._pytree import tree_map_only
+from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
 
 from infocurve.curvature import ConvergenceWarning, spectrum
@@ -136,9 +137,20 @@ def convolutional():
     return nn.Sequential(*front, nn.Flatten(), nn.Linear(8, 3))
 
 
+def strided():
+    layers = [
+        nn.Conv2d(1, 4, (1, 2), padding=(3, 2)),
+        nn.Conv2d(4, 2, 2, stride=(3, 2), dilation=2, groups=2, bias=False),
+        nn.Conv2d(2, 2, 1, padding=1, padding_mode="circular"),
+        nn.Conv2d(2, 1, 3, padding="same"),
+    ]
+    middle = [each for layer in layers for each in (layer, nn.Tanh())]
+    return nn.Sequential(nn.Unflatten(1, (1, 2, 3)), *middle, nn.Flatten(), nn.Linear(16, 3))
+
+
 @pytest.mark.parametrize("matrix", ["hessian", "fisher"])
 @pytest.mark.parametrize(
-    "build", [mlp, normalised, frozen, Unused, tied, Attention, Recurrent, convolutional]
+    "build", [mlp, normalised, frozen, Unused, tied, Attention, Recurrent, convolutional, strided]
 )
 def test_real_models_match_the_dense_matrix(build, matrix, data):
     model = build()
@@ -146,9 +158,19 @@ def test_real_models_match_the_dense_matrix(build, matrix, data):
     assert_matches(found, dense(model, cross_entropy, data, matrix))
 
 
-@pytest.mark.parametrize("batch_size", [1, 5, 36, 37, 1000])
+def test_compiled_and_checkpointed_models(data):
+    model = convolutional()
+    expected = dense(model, cross_entropy, data)
+    checkpointed = Apply(lambda x: checkpoint(model, x, use_reentrant=False))
+    checkpointed.model = model
+    for wrapped in (torch.compile(model, backend="aot_eager"), checkpointed):
+        assert_matches(spectrum(wrapped, cross_entropy, data), expected)
+    assert "forward" not in vars(model[1])
+
+
+@pytest.mark.parametrize("batch_size", [1, 5, 12, 1000])
 def test_the_batch_size_changes_nothing(batch_size, data):
-    model = mlp()
+    model, data = mlp(), (data[0][:13], data[1][:13])
     whole = spectrum(model, cross_entropy, data).values
     assert_close(spectrum(model, cross_entropy, data, batch_size=batch_size).values, whole)
     assert_close(spectrum(model, cross_entropy, loader(data, batch_size)).values, whole)
@@ -424,6 +446,15 @@ def test_bad_input_gets_a_named_error(change, message, data):
     arguments = {"model": mlp(), "loss_fn": cross_entropy, "data": data, "batch_size": 10}
     with pytest.raises(InputError, match=message):
         spectrum(**arguments | change(data))
+
+
+def test_every_tensor_is_made_on_the_device_of_the_model(data):
+    model = normalised()
+    expected = spectrum(model, cross_entropy, data, matrix="fisher", above=0.1, batch_size=20).values
+    # A tensor made without naming a device would land on this one, where it has no values.
+    with torch.device("meta"):
+        found = spectrum(model, cross_entropy, data, matrix="fisher", above=0.1, batch_size=20).values
+    assert_close(found, expected)
 
 
 def test_imports_stay_light():

@@ -106,7 +106,7 @@ def eigenpairs(multiply: Multiply, start: Tensor, goal: Goal, seed: int = 0) -> 
 def _iterate(
     multiply: Multiply, problems: Tensor, start: Tensor, width: int, goal: Goal, generator: torch.Generator
 ) -> Iterator[_Finished]:
-    """Follow `width` Ritz pairs of each problem until it converges, fails, or proves to need a wider block."""
+    """Follow `width` Ritz pairs of each problem until it converges, fails, or needs a wider block."""
     count, _, dimension = start.shape
     capacity = min(_BLOCKS_IN_SUBSPACE * width, dimension)
     space = Subspace(start, capacity, generator)
@@ -188,7 +188,8 @@ def _assess(
 def _worst(errors: Tensor, excess: Tensor, most: int) -> Tensor:
     """Each problem's least converged residual vectors: as many as the neediest problem has unconverged."""
     chosen = excess.topk(min(int((excess > 1).sum(dim=1).max()), most)).indices
-    return errors.gather(1, chosen[..., None].expand(-1, -1, errors.shape[2]))
+    rows = chosen + errors.shape[1] * torch.arange(len(errors), device=errors.device)[:, None]
+    return errors.flatten(0, 1).index_select(0, rows.flatten()).unflatten(0, rows.shape)
 
 
 def _take(columns: Iterable[Tensor], mask: Tensor) -> list[Tensor]:

@@ -1,6 +1,7 @@
 """Measure a model in the middle of its training, and leave no trace on that training."""
 
 import random
+import sys
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -9,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from infocurve.curvature.convolution import fast_convolutions
 
 
 @contextmanager
@@ -44,7 +47,8 @@ def forked_torch_random(model: nn.Module) -> Iterator[list[torch.Generator]]:
 @contextmanager
 def twice_differentiable(model: nn.Module, parameters: Collection[Tensor]) -> Iterator[None]:
     """Record gradients for just these parameters, through kernels that have accurate second derivatives."""
-    backends, chosen = torch.backends, set(parameters)
+    backends: Any = torch.backends
+    chosen = set(parameters)
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
@@ -54,11 +58,15 @@ def twice_differentiable(model: nn.Module, parameters: Collection[Tensor]) -> It
         stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         if any(isinstance(module, nn.RNNBase) for module in model.modules()):
             _swap(stack, backends.cudnn, "enabled", False)
+        # Nor has compiled code. Where the compiler isn't loaded there is none, and loading it takes seconds.
+        if "torch._dynamo" in sys.modules:
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
         # Autocast and TensorFloat-32 keep three digits, fewer than the eigenvalues are asked for.
         for device_type in {parameter.device.type for parameter in parameters}:
             stack.enter_context(torch.autocast(device_type, enabled=False))
         for backend in (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul):
             _swap(stack, backend, "fp32_precision", "ieee")
+        stack.enter_context(fast_convolutions(model))
         yield
 
 

@@ -1,7 +1,6 @@
 """Follow the top eigenvalues through a user's training loop, into a log like the pipeline's."""
 
 import math
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -40,8 +39,6 @@ class Tracker:
     ) -> None:
         if threshold is not None and not threshold > 0:
             raise InputError(f"threshold must be positive or None, not {threshold}.")
-        if not isinstance(noise, Real) or math.isnan(noise):
-            raise InputError(f"noise must be a number, not {noise}.")
         if taken := sorted(options.keys() & {"above", "start"}):
             raise InputError(f"the tracker sets {taken[0]} itself, from its threshold and its last step.")
         self.path = Path(path)
@@ -50,7 +47,9 @@ class Tracker:
         self._keys = {"experiment": experiment, "noise": noise, "run": run}
         self._last: Spectrum | None = None
         # A wrong name or a foreign file should stop the script now, not after the first epoch.
-        self._rows([self._keys])
+        for name, value in self._keys.items():
+            if self._rows([self._keys])[name].is_null(nan_is_null=True)[0].as_py():
+                raise InputError(f"{name} must have a value, not {value}.")
         self._logged()
 
     def record(self, step: int) -> Spectrum:
@@ -87,5 +86,5 @@ class Tracker:
         try:
             return pa.Table.from_pylist(rows, EIGENVALUES)
         except (pa.ArrowException, OverflowError) as error:
-            message = f"experiment must be text, and run and step whole numbers ({error})."
+            message = f"experiment must be text, noise a number, and run and step whole numbers ({error})."
             raise InputError(message) from error

@@ -57,7 +57,7 @@ def draw_spectra(eigenvalues: pd.DataFrame) -> Figure:
 
 
 def _noise_levels(eigenvalues: pd.DataFrame) -> pd.Series:
-    """NaN for an experiment in which every run draws its own noise, as the teachers do: its runs are pooled."""
+    """NaN where every run of an experiment draws its own noise, as teachers do, so that they are pooled."""
     runs = eigenvalues[["experiment", "noise", "run"]].drop_duplicates().groupby("experiment", observed=True)
     drawn = [name for name, run in runs if 1 < len(run) == run["noise"].nunique() == run["run"].nunique()]
     return eigenvalues["noise"].mask(eigenvalues["experiment"].isin(drawn))

@@ -1,6 +1,7 @@
 """Read an eigenvalue log that a user names: the tracker's or the pipeline's Parquet, or a CSV export."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,11 +22,11 @@ def read_eigenvalues(path: Path) -> pd.DataFrame:
     log = _read(path)
     if missing := [name for name in _REQUIRED if name not in log]:
         raise InputError(
-            f"{path} has no column {missing[0]!r} (found: {', '.join(log)}). Is it a tracker's log?"
+            f"{path} has no column {missing[0]!r} (found: {', '.join(log.columns)}). Is it a tracker's log?"
         )
     if log.empty:
         raise InputError(f"{path} has no rows.")
-    defaults = {"experiment": path.stem, **_DEFAULTS}
+    defaults: dict[str, Any] = {"experiment": path.stem, **_DEFAULTS}
     log = log.assign(**{name: value for name, value in defaults.items() if name not in log})
     log = pd.DataFrame({field.name: _typed(log[field.name], str(field.type), path) for field in EIGENVALUES})
     if len(repeated := log[log.duplicated(_IDENTITY)]):
