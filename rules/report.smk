@@ -1,0 +1,112 @@
+import hashlib
+from importlib.resources import files
+
+STUDIES = {
+    "plane": ["trajectories", "confusions"],
+    "curvature": ["steps", "runs", "eigenvalues", "entropies"],
+}
+EXPERIMENT_LISTS = expand(RESULTS / "{group}experiments.parquet", group=["", "controls/"])
+AGGREGATED = EXPERIMENT_LISTS + [
+    folder / study / f"{table}.parquet"
+    for folder in (RESULTS, RESULTS / "controls")
+    for study, tables in STUDIES.items()
+    for table in tables
+]
+TEMPLATES = sorted((files("infocurve.report") / "templates").glob("[!.]*"))
+
+
+rule judge_claims:
+    """Give each claim its statistics, intervals and verdict."""
+    input:
+        tables=AGGREGATED,
+    output:
+        claims=RESULTS / "claims.parquet",
+        attrition=RESULTS / "tables/attrition.parquet",
+    log:
+        LOGS / "judge_claims.log",
+    localrule: True
+    conda:
+        ENVIRONMENT
+    resources:
+        cpus=one_per_thread,
+    params:
+        spec={"estimator": settings.plane.estimator, **specs.code("judge_claims")},
+    script:
+        "../workflow/scripts/judge_claims.py"
+
+
+rule compare_stopping:
+    """Score the stopping rule against its alternatives."""
+    input:
+        tables=AGGREGATED,
+    output:
+        table=RESULTS / "tables/stopping.parquet",
+        csv=RESULTS / "tables/stopping.csv",
+        drawn=RESULTS / "figures/stopping.parquet",
+    log:
+        LOGS / "compare_stopping.log",
+    localrule: True
+    conda:
+        ENVIRONMENT
+    resources:
+        cpus=one_per_thread,
+    params:
+        spec=specs.code("compare_stopping"),
+    script:
+        "../workflow/scripts/compare_stopping.py"
+
+
+rule draw_stopping:
+    """Draw that comparison, and the stopping point on the plane."""
+    input:
+        table=rules.compare_stopping.output.drawn,
+    output:
+        png=RESULTS / "figures/stopping.png",
+        pdf=RESULTS / "figures/stopping.pdf",
+    log:
+        LOGS / "draw_stopping.log",
+    localrule: True
+    conda:
+        ENVIRONMENT
+    resources:
+        cpus=one_per_thread,
+    params:
+        spec=specs.code("draw_stopping"),
+    script:
+        "../workflow/scripts/draw_stopping.py"
+
+
+rule write_report:
+    """Set the verdicts beside their figures in one page, and as Markdown."""
+    input:
+        experiments=EXPERIMENT_LISTS,
+        tables=[
+            *rules.judge_claims.output,
+            rules.compare_stopping.output.table,
+            *expand(RESULTS / "tables/plane_table{number}.parquet", number=[1, 2, 3]),
+        ],
+        figures=expand(RESULTS / "figures/{figure}.png", figure=[*sorted(FIGURES), "stopping"]),
+    output:
+        html=RESULTS / "report.html",
+        markdown=RESULTS / "claims.md",
+    log:
+        LOGS / "write_report.log",
+    localrule: True
+    conda:
+        ENVIRONMENT
+    resources:
+        cpus=one_per_thread,
+    params:
+        spec={
+            "config": settings.model_dump(mode="json"),
+            "templates": hashlib.sha256(b"".join(file.read_bytes() for file in TEMPLATES)).hexdigest(),
+            **specs.code("write_report"),
+        },
+    script:
+        "../workflow/scripts/write_report.py"
+
+
+rule report:
+    """claims.parquet and report.html."""
+    input:
+        rules.write_report.output,

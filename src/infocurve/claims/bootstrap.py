@@ -1,0 +1,106 @@
+"""95% intervals from a bootstrap whose unit is the run.
+
+Samples are indexed by seed. Those with the same seeds are resampled alike, which pairs their differences;
+all others are resampled independently.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import ndtr, stdtrit
+
+RESAMPLES = 2000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float = np.nan
+    low: float = np.nan
+    high: float = np.nan
+    runs: int = 0
+
+
+@dataclass(frozen=True)
+class Draws:
+    """A statistic of the runs as they are (row 0), and of each resample (the other rows)."""
+
+    values: NDArray[np.float64]
+    runs: int
+
+    @property
+    def observed(self) -> float:
+        return float(self.values[0])
+
+    def map(self, function: Callable[[NDArray], NDArray]) -> Self:
+        return type(self)(function(self.values), self.runs)
+
+    def __sub__(self, other: Self) -> Self:
+        return type(self)(self.values - other.values, min(self.runs, other.runs))
+
+    def estimate(self) -> Estimate:
+        """The percentile interval, over the resamples in which the statistic exists."""
+        resampled = self.values[1:][np.isfinite(self.values[1:])]
+        if self.runs < 2 or not resampled.size or np.isnan(self.observed):
+            return Estimate(self.observed, runs=self.runs)
+        low, high = np.quantile(resampled, [self._tail, 1 - self._tail])
+        return Estimate(self.observed, min(low, self.observed), max(high, self.observed), self.runs)
+
+    def largest(self) -> Estimate:
+        """The largest of many statistics, which lie along the last axis.
+
+        Noise only ever adds to a maximum, so percentiles would find a peak in a flat curve.
+        The lower end comes from a band that covers all the statistics at once.
+        """
+        top = self.map(lambda values: values.max(-1)).estimate()
+        if np.isnan(top.low):
+            return top
+        observed, resampled = self.values[0], self.values[1:]
+        spread = resampled.std(0)
+        overshoot = ((resampled - observed) / np.maximum(spread, 1e-12)).max(-1)
+        width = max(np.quantile(overshoot, 1 - self._tail), 0)
+        return Estimate(top.value, (observed - width * spread).max(), top.high, self.runs)
+
+    @property
+    def _tail(self) -> float:
+        # Plain 2.5% tails cover about 84% with 5 runs. These make a mean's interval as wide as Student's.
+        return float(ndtr(np.sqrt(self.runs / (self.runs - 1)) * stdtrit(self.runs - 1, 0.025)))
+
+
+def means(sample: pd.Series | pd.DataFrame) -> Draws:
+    """The mean over runs of a number, or of a curve. Runs with a missing value are left out.
+
+    >>> means(pd.Series([1.0, 2.0, np.nan, 6.0])).estimate().value
+    3.0
+    """
+    sample = sample.dropna()
+    if not len(sample):
+        return undefined(*sample.shape[1:])
+    picks = _picks(sample.index)
+    counts = np.zeros(picks.shape)
+    np.add.at(counts, (np.arange(len(picks))[:, None], picks), 1)
+    return Draws(counts @ sample.to_numpy(float) / len(sample), len(sample))
+
+
+def medians(sample: pd.Series) -> Draws:
+    return resample(lambda values: np.median(values, axis=1), sample.dropna())
+
+
+def resample(statistic: Callable[[NDArray], NDArray], sample: pd.Series | pd.DataFrame) -> Draws:
+    """Any statistic that reduces an array (resamples, runs, …) to one number a resample."""
+    if not len(sample):
+        return undefined()
+    return Draws(statistic(sample.to_numpy(float)[_picks(sample.index)]), len(sample))
+
+
+def undefined(*shape: int) -> Draws:
+    """What no runs give."""
+    return Draws(np.full((1 + RESAMPLES, *shape), np.nan), runs=0)
+
+
+def _picks(seeds: pd.Index) -> NDArray[np.int64]:
+    rng = np.random.default_rng([len(seeds), *seeds])
+    return np.vstack([np.arange(len(seeds)), rng.integers(len(seeds), size=(RESAMPLES, len(seeds)))])

@@ -1,0 +1,119 @@
+"""The stopping study: the rule against its rivals, under a wrong noise level, and on the plane."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import NullLocator, PercentFormatter
+
+from infocurve.claims.stopping import BEST, DIGIT_TASK, FACTORS, RIVALS, RULE, STUDENT_TASK
+from infocurve.figures.captions import footnote, headline
+from infocurve.figures.panels import HEIGHT, draw_bound, draw_trajectory, frame
+from infocurve.figures.style import COLOURS, GREY, INK, MARKERS, series_style, styled
+
+TASKS = {STUDENT_TASK: (r"$\sigma^2$", r"$\sigma$"), DIGIT_TASK: ("$p$", "$p$")}
+STOPS: dict[str, dict[str, Any]] = {
+    RULE: {"marker": "*", "markersize": 11},
+    BEST: {"marker": "o", "markersize": 6, "mfc": "none"},
+}
+
+
+@styled()
+def draw_stopping(table: pd.DataFrame) -> Figure:
+    """`table` holds the rows of the stopping table, and those of the plane, which have a `series`."""
+    figure = Figure(figsize=(10.5, 9.6))
+    rivals, factors, plane = np.ravel(figure.subfigures(3, squeeze=False))
+    panels = zip(TASKS.items(), rivals.subplots(1, 2), factors.subplots(1, 2), strict=True)
+    for (task, (level, told)), upper, lower in panels:
+        rows = table[table.task == task]
+        _draw_rivals(upper, rows, level)
+        _draw_factors(lower, rows, level, told)
+        headline(upper, task, "; ".join(filter(None, rows.caveat.unique())))
+    rivals.legend(*_entries(rivals.axes), loc="outside right center")
+
+    points = table[table.series.notna()]
+    for axes, across in zip(plane.subplots(1, 2), ("h_pred", "error"), strict=True):
+        _draw_plane(axes, points, across)
+    handles, labels = _entries(plane.axes)
+    marks = [Line2D([], [], color=INK, linestyle="", **style) for style in STOPS.values()]
+    plane.legend(handles + marks, [*labels, "the rule stops", "the best step"], loc="outside right center")
+    footnote(
+        figure,
+        "Means over runs, with 95% intervals. The scale of excess error is logarithmic above 10%.",
+    )
+    return figure
+
+
+def _draw_rivals(axes: Axes, rows: pd.DataFrame, level: str) -> None:
+    conditions = list(dict.fromkeys(zip(rows.noise, rows.train_size, strict=True)))
+    for index, method in enumerate((RULE, *RIVALS)):
+        shown = rows[(rows.method == method) & (rows.factor.fillna(1) == 1)]
+        if len(shown):
+            places = np.array(
+                [conditions.index(key) for key in zip(shown.noise, shown.train_size, strict=True)]
+            )
+            _draw_excess(
+                axes, places + 0.17 * (index - 1.5), shown, linestyle="", label=method, **series_style(index)
+            )
+    axes.set_xticks(range(len(conditions)), [f"{level} = {p:g}\n{size:,.0f} rows" for p, size in conditions])
+    _excess_axis(axes)
+
+
+def _draw_factors(axes: Axes, rows: pd.DataFrame, level: str, told: str) -> None:
+    rule = rows[rows.method == RULE]
+    levels, sizes = sorted(set(rule.noise)), sorted(set(rule.train_size), reverse=True)
+    for index, (_, shown) in enumerate(rule.groupby(["noise", "train_size"])):
+        noise, size = shown.noise.iloc[0], shown.train_size.iloc[0]
+        which = levels.index(noise) % len(MARKERS)
+        style = {
+            "color": COLOURS[which],
+            "marker": MARKERS[which],
+            "linestyle": "--" if sizes.index(size) else "-",
+        }
+        # A small shift keeps the bars apart.
+        places = shown.factor.to_numpy() * 1.01 ** (index - len(levels))
+        _draw_excess(axes, places, shown, label=f"{level} = {noise:g}, {size:,.0f} rows", **style)
+    axes.set(xscale="log", xlabel=f"{told} told to the rule, over the true {told}")
+    axes.set_xticks(FACTORS, [f"{factor:g}" for factor in FACTORS])
+    axes.xaxis.set_minor_locator(NullLocator())
+    _excess_axis(axes)
+    if len(rule):
+        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+
+
+def _draw_excess(axes: Axes, places: np.ndarray, rows: pd.DataFrame, **style: Any) -> None:
+    axes.plot(places, rows.value, markersize=4.5, **style)
+    axes.vlines(places, rows.low, rows.high, color=style["color"], linewidth=1)
+
+
+def _excess_axis(axes: Axes) -> None:
+    axes.set_yscale("symlog", linthresh=0.1)
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.axhline(0, color=GREY, linewidth=0.7)
+    axes.set_ylabel("clean test error above\nthe best step's")
+
+
+def _draw_plane(axes: Axes, points: pd.DataFrame, across: str) -> None:
+    frame(axes, across)
+    if across == "error" and len(points):
+        draw_bound(axes, points[points.series == "bound"], across, label="Fano's bound")
+    for index, (noise, rows) in enumerate(points.groupby("noise")):
+        colour = series_style(index)["color"]
+        draw_trajectory(axes, rows[rows.series == "path"], across, color=colour, label=f"$p$ = {noise:g}")
+        for series, style in STOPS.items():
+            stop = rows[rows.series == series]
+            axes.plot(stop[across], stop[HEIGHT], color=colour, mec=INK, mew=0.7, zorder=6, **style)
+        axes.set_title(f"{DIGIT_TASK}, {rows.train_size.iloc[0]:,.0f} rows", loc="left")
+
+
+def _entries(panels: list[Axes]) -> tuple[list, list[str]]:
+    """Each label of some panels, once."""
+    handles = {
+        label: handle
+        for axes in panels
+        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    return list(handles.values()), list(handles)

@@ -1,0 +1,110 @@
+"""Each claim meets logs in which it is true, and logs in which it is false."""
+
+import numpy as np
+import pytest
+
+YES, NO = "reproduced", "not reproduced"
+STEP = np.arange(0, 1001, 25)
+
+
+def valley(step):
+    return 1 + ((STEP - step) / 1000) ** 2
+
+
+def crossing(step):
+    return np.where(step <= STEP, 0.2, 0.3)
+
+
+def test_a_crossing_that_finds_each_runs_minimum(logs):
+    def curves(run):
+        return {
+            "step": STEP,
+            "train_mse": crossing(50 + 100 * (run % 9)),
+            "test_mse_clean": valley(50 + 100 * (run % 9)),
+        }
+
+    logs.student("teacher_many", curves, runs=18)
+    row = logs.primary("C1")
+    assert (row.verdict, row.measured) == (YES, 0)
+
+
+@pytest.mark.parametrize(("crosses", "excess"), [(800, 0.09), (np.inf, 0.25)])
+def test_a_late_crossing_loses_to_a_fixed_step_and_a_missing_one_is_scored_at_the_end(logs, crosses, excess):
+    logs.student(
+        "teacher_many",
+        lambda _: {"step": STEP, "train_mse": crossing(crosses), "test_mse_clean": valley(500)},
+    )
+    row = logs.primary("C1")
+    assert (row.verdict, row.runs, row.value) == (NO, 8, pytest.approx(excess))
+
+
+def inject(logs, factors, since=200):
+    def arm(factors):
+        def curves(run):
+            clean = np.outer(1 + STEP / 100, [20, 5, 4, 3, 2]) * (1 + run)
+            return {"step": STEP, "values": clean * np.where(STEP[:, None] >= since, factors(run), 1)}
+
+        return curves
+
+    for to, scale in (("noisy", factors), ("clean", lambda _: 1)):
+        logs.student("injection_baseline", arm(scale), name=to, switch_to=to, switch_step=200)
+
+
+@pytest.mark.parametrize(
+    ("factors", "first", "lower"),
+    [([1.01, 0.8, 0.8, 0.8, 0.8], YES, YES), ([0.9, 1.2, 1.2, 1.2, 1.2], NO, NO), ([1] * 5, YES, NO)],
+)
+def test_injection(logs, factors, first, lower):
+    inject(logs, lambda _: factors)
+    assert (logs.verdict("C2"), logs.verdict("C3")) == (first, lower)
+    assert logs.primary("C3").value == pytest.approx(factors[1] - 1)
+
+
+def test_late_changes_of_either_sign_count_against_the_first_eigenvalue(logs):
+    inject(logs, lambda run: 1 + 0.2 * (-1) ** run, since=400)
+    assert logs.rows("C2").verdict.tolist() == [YES, YES, NO]
+
+
+@pytest.mark.parametrize(
+    ("volume", "expected"),
+    [(0.5 / valley(500), YES), (0.5 / valley(0), NO), (np.full(len(STEP), 0.5), NO), (np.nan, NO)],
+    ids=["at the crossing", "at the start", "the band is everywhere", "no sub-manifold"],
+)
+def test_submanifold_entropy(logs, volume, expected):
+    logs.student(
+        "teacher_baseline", lambda _: {"step": STEP, "train_mse": crossing(500), "submanifold_volume": volume}
+    )
+    assert logs.verdict("C4") == expected
+
+
+def test_a_runs_own_crossing_does_not_swell_the_bands_share(logs):
+    def curves(run):
+        step = np.sort([*STEP, 501 + run])
+        volume = np.where(step == 501 + run, 1, 0.5)
+        return {"step": step, "train_mse": np.where(step > 500, 0.2, 0.3), "submanifold_volume": volume}
+
+    logs.student("teacher_baseline", curves)
+    row = logs.primary("C4")
+    assert (row.measured, row.control) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("widest", "noiseless_best", "expected"),
+    [(1000, 1000, YES), (0, 0, NO), (1000, 100, NO)],
+    ids=["late and worse", "before the minimum", "worse still without noise"],
+)
+def test_widest_point(logs, widest, noiseless_best, expected):
+    for family, best in (("teacher_baseline", 400), ("teacher_noiseless", noiseless_best)):
+        curves = {"step": STEP, "test_mse_clean": valley(best), "model_entropy": -valley(widest)}
+        logs.student(family, lambda _, curves=curves: curves)
+    assert logs.verdict("C5") == expected
+
+
+@pytest.mark.parametrize(("sign", "expected"), [(1, YES), (-1, NO)])
+def test_likelihood_and_model_entropy(logs, sign, expected):
+    def curves(_):
+        entropy = sign * STEP + logs.rng.normal(0, 100, len(STEP))
+        return {"step": STEP, "train_mse": np.exp(-STEP / 500), "model_entropy": entropy}
+
+    logs.student("teacher_baseline", curves)
+    assert logs.verdict("C6") == expected

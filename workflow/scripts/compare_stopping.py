@@ -1,0 +1,20 @@
+from typing import TYPE_CHECKING
+
+from infocurve.pipeline.job import job
+
+if TYPE_CHECKING:
+    from snakemake.iocontainers import snakemake
+
+with job(snakemake) as spec:
+    from infocurve.atomic import atomic
+    from infocurve.claims.results import Results
+    from infocurve.claims.stopping import stopping_table
+    from infocurve.claims.stopping_plane import with_plane
+    from infocurve.logs.parquet import write_table
+
+    results = Results.read(snakemake.input.tables)
+    table = stopping_table(results)
+    write_table(table, snakemake.output.table, spec)
+    write_table(with_plane(table, results), snakemake.output.drawn, spec)
+    with atomic(snakemake.output.csv) as scratch:
+        table.to_csv(scratch, index=False)
