@@ -62,7 +62,12 @@ def test_injection(logs, factors, first, lower):
 
 def test_late_changes_of_either_sign_count_against_the_first_eigenvalue(logs):
     inject(logs, lambda run: 1 + 0.2 * (-1) ** run, since=400)
-    assert logs.rows("C2").verdict.tolist() == [YES, YES, NO]
+    assert logs.rows("C2").query("role != 'secondary'").verdict.tolist() == [YES, YES, NO]
+
+
+def test_a_first_eigenvalue_that_is_only_larger_is_shown_up(logs):
+    inject(logs, lambda _: [1.04, 1.1, 1.1, 1.1, 1.1])
+    assert logs.rows("C2").verdict.tolist() == [YES, YES, YES, NO]
 
 
 @pytest.mark.parametrize(

@@ -88,6 +88,16 @@ def test_detours_that_cancel_in_the_mean_table_still_count(logs):
     assert rows.value.iloc[1] < rows.value.iloc[0] / 2
 
 
+def test_swapping_the_one_predicted_class_is_told_from_a_detour(logs):
+    logs.classifier("spirals_tanh", [ONE_CLASS, *through(RIGHT[[1, 1, 1]], RIGHT)])
+    assert logs.rows("P3").verdict.dropna().tolist() == [NO, NO, YES]
+
+
+def test_a_network_that_never_converges_misses_its_accuracy(logs):
+    logs.classifier("spirals_relu", [ONE_CLASS, TWO_CLASSES], paper_accuracy=0.978, converged_below=0.05)
+    assert logs.verdict("P11") == NO
+
+
 def test_jitter_around_a_flat_mean_is_not_taken_for_a_rise(logs):
     logs.classifier(
         "spirals_tanh", lambda _: [evenly_wrong(e) for e in logs.rng.uniform(0, 0.3, 40)], runs=12

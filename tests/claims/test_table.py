@@ -38,7 +38,7 @@ def test_too_few_or_failed_runs_are_inconclusive(logs, runs, lost_from):
     table = claims_table(logs.results())
     primary = table[table.role == "primary"]
     assert primary.claim.tolist() == [claim.name for claim in CLAIMS]
-    assert set(primary.query("claim != 'P12'").verdict) == {"inconclusive"}
+    assert set(primary.query("claim not in ['P11', 'P12']").verdict) == {"inconclusive"}
     assert not table.duplicated(["claim", "statistic"]).any()
     assert set(stopping_table(logs.results()).verdict.dropna()) <= {"inconclusive", "rule worse"}
 

@@ -4,13 +4,23 @@ from collections.abc import Iterator
 
 from infocurve.claims.bootstrap import means
 from infocurve.claims.findings import Finding, against
-from infocurve.claims.results import Results
+from infocurve.claims.results import Classifiers, Results
 from infocurve.claims.verdicts import above
+
+MEASURE = "Test accuracy (points)"
 
 
 def accuracy_matches(results: Results, family: str) -> Iterator[Finding]:
     for runs in results.classifiers(family, noise=0):
-        for chosen, variant in ((runs.kept, ""), (runs, "discarded runs included")):
-            ours = means(100 * (1 - chosen.final.error))
-            printed = against("the paper", ours, 100 * runs.setting["paper_accuracy"])
-            yield Finding("Test accuracy (points)", runs, holds=above(-1), variant=variant, **printed)
+        if runs.kept.final.empty:
+            # That no run gets there is a result about accuracy, not a lack of data.
+            yield _finding(f"{MEASURE} of all runs, as none converged", runs)
+            continue
+        yield _finding(MEASURE, runs.kept)
+        if len(runs.kept.final) < len(runs.final):
+            yield _finding(MEASURE, runs, "discarded runs included")
+
+
+def _finding(measure: str, runs: Classifiers, variant: str = "") -> Finding:
+    ours, printed = means(100 * (1 - runs.final.error)), 100 * runs.setting["paper_accuracy"]
+    return Finding(measure, runs, holds=above(-1), variant=variant, **against("the paper", ours, printed))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from infocurve.claims.bootstrap import means
-from infocurve.claims.findings import Control, Finding
+from infocurve.claims.findings import Control, Finding, against
 from infocurve.claims.results import Results, Students
 from infocurve.claims.verdicts import Threshold, below
 
@@ -23,6 +23,12 @@ def first_eigenvalue_ignores_noise(results: Results, family: str) -> Iterator[Fi
             pairs = _pairs(noisy, clean, delay, [1])
             pairs = pairs.assign(change=pairs.change.abs())
             yield _finding(f"Absolute relative change of λ₁, {when}", noisy, pairs, below(0.05))
+        # λ₁ could seem untouched just by being much the largest.
+        first, lower = (means(_pairs(noisy, clean, 0, ranks).moved) for ranks in ([1], LOWER))
+        measure = "Absolute change of λ₁ in its own units, at the switch"
+        yield Finding(
+            measure, noisy, holds=below(0), decisive=False, **against("that of λ₂…λ₅", first, lower)
+        )
 
 
 def lower_eigenvalues_drop(results: Results, family: str) -> Iterator[Finding]:
@@ -44,13 +50,14 @@ def _arms(results: Results, family: str) -> Iterator[tuple[Students, Students]]:
 
 
 def _pairs(noisy: Students, clean: Students, delay: int, ranks: list[int]) -> pd.DataFrame:
-    """For each run that switched: both arms' values and the relative change, as means over the ranks."""
+    """For each run that switched: both arms' values, and the relative and absolute change, over the ranks."""
     both = noisy.eigenvalues.merge(clean.eigenvalues, on=["run", "step", "rank"], suffixes=("", "_clean"))
     since = both.step - both.run.map(noisy.outcomes.switch_step.astype(float))
     both = both.assign(miss=(since - delay).abs())[(since >= 0) & both["rank"].isin(ranks)]
     both = both[(both.miss == both.groupby("run").miss.transform("min")) & (both.miss <= NEAR)]
     change = ((both.value - both.value_clean) / both.value_clean.abs()).round(DECIMALS)
-    return both.assign(change=change).groupby("run")[["value", "value_clean", "change"]].mean().dropna()
+    both = both.assign(change=change, moved=(change * both.value_clean).abs())
+    return both.groupby("run")[["value", "value_clean", "change", "moved"]].mean().dropna()
 
 
 def _finding(

@@ -35,6 +35,12 @@ def follows_shortest_path(results: Results, family: str) -> Iterator[Finding]:
         control = Control(f"minus {SAMPLED_CHAIN}", beyond.value + floor, floor)
         yield Finding("Largest distance of the mean table to the segment", runs, beyond, below(0.1), control)
 
+        # A net that only swaps the one class that it predicts is already as far from the segment as can be.
+        nearest = np.min([_distances(tables, first) for first in range(runs.classes)], axis=0)
+        lenient = against(SAMPLED_CHAIN, means(pd.Series(nearest.max(-1), seeds)), sampled)
+        measure = "Largest distance of a run to the nearest segment, from any one class"
+        yield Finding(measure, runs, holds=below(0.1), decisive=False, **lenient)
+
         for points in (5, 10, 20):
             logged = np.linspace(0, len(runs.steps) - 1, points).round().astype(int)
             length = means(pd.Series(_lengths(tables[:, logged]), seeds) / (1 - 1 / runs.classes))
@@ -76,12 +82,12 @@ def _sampled_chains(runs: Classifiers, seeds: pd.Index) -> NDArray[np.float64]:
     return np.array(tables, dtype=np.float64).reshape(len(seeds), len(times), runs.classes, runs.classes)
 
 
-def _distances(tables: NDArray) -> NDArray[np.float64]:
+def _distances(tables: NDArray, first: int = 0) -> NDArray[np.float64]:
     """To the segment whose ends have the test set's own class sizes."""
     if not tables.size:
         return np.empty(tables.shape[:-2])
     sizes, identity = tables.sum(-1, keepdims=True), np.eye(tables.shape[-1])
-    return distance_to_shortest_path(tables, sizes * identity[0], sizes * identity)
+    return distance_to_shortest_path(tables, sizes * identity[first], sizes * identity)
 
 
 def _lengths(tables: NDArray) -> NDArray[np.float64]:

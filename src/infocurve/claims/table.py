@@ -44,7 +44,7 @@ def _findings(claim: Claim, results: Results) -> Iterator[Finding]:
         if not any(finding.decisive for finding in found):
             absent = Runs({"experiment": family, "caveat": ""})
             yield Finding(
-                "Not measured: an experiment or its control was not run", absent, Estimate(), above(0)
+                "Not measured: an experiment or its control was not run", absent, Estimate(), above(np.nan)
             )
     for family, change in claim.variants.items():
         for finding in claim.check(results, family):
