@@ -7,7 +7,6 @@ dependencies:
   - python=3.11
   - pip
   - pip:
-      - duckdb==2.0.1
       - jinja2==3.1.6
       - matplotlib==3.11.2
       - mlxtend==0.25.0

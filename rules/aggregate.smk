@@ -9,9 +9,9 @@ rule describe_experiments:
         experiments=RESULTS / "{group}experiments.parquet",
     log:
         LOGS / "{group}describe_experiments.log",
+    localrule: True
     conda:
         ENVIRONMENT
-    localrule: True
     resources:
         cpus=one_per_thread,
     params:
@@ -30,9 +30,9 @@ rule aggregate_plane:
         confusions=RESULTS / "{group}plane/confusions.parquet",
     log:
         LOGS / "{group}aggregate_plane.log",
+    localrule: True
     conda:
         ENVIRONMENT
-    localrule: True
     resources:
         cpus=one_per_thread,
     params:
@@ -55,9 +55,9 @@ rule aggregate_curvature:
         entropies=RESULTS / "{group}curvature/entropies.parquet",
     log:
         LOGS / "{group}aggregate_curvature.log",
+    localrule: True
     conda:
         ENVIRONMENT
-    localrule: True
     resources:
         cpus=one_per_thread,
     params:

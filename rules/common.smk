@@ -37,6 +37,12 @@ if workflow.is_main_process:
     logger.info(f"infocurve: scale {settings.scale}, device {settings.device}, writing to {RESULTS}")
 
 
+onstart:
+    # The limit on jobs a second leaves a repeating timer behind for every finished job. Together they took a
+    # tenth of the CPU, and no job here starts fast enough to reach the limit.
+    workflow.scheduler.job_rate_limiter = None
+
+
 wildcard_constraints:
     experiment=r"[^/]+",
     noise=r"[0-9.e-]+",

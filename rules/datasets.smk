@@ -4,9 +4,9 @@ rule download:
         folder=directory(plan.downloads / "{name,mnist|cifar10|cifar100}"),
     log:
         LOGS / "download/{name}.log",
+    localrule: True
     conda:
         ENVIRONMENT
-    localrule: True
     resources:
         cpus=one_per_thread,
     params:
@@ -24,9 +24,9 @@ rule make_dataset:
     log:
         LOGS / "make_dataset/{dataset}.log",
     cache: CACHING
+    localrule: True
     conda:
         ENVIRONMENT
-    localrule: True
     resources:
         cpus=one_per_thread,
     params:

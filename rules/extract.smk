@@ -9,9 +9,9 @@ rule extract_trajectory:
         confusions=RESULTS / "runs/{experiment}/{noise}/{block}/confusions.parquet",
     log:
         LOGS / "extract_trajectory/{experiment}/{noise}/{block}.log",
+    localrule: True
     conda:
         ENVIRONMENT
-    localrule: True
     resources:
         cpus=one_per_thread,
     params:

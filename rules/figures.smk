@@ -10,9 +10,9 @@ rule draw_figure:
         LOGS / "draw_figure/{figure}.log",
     wildcard_constraints:
         figure="|".join(FIGURES),
+    localrule: True
     conda:
         ENVIRONMENT
-    localrule: True
     resources:
         cpus=one_per_thread,
     params:
@@ -33,9 +33,9 @@ rule draw_experiment:
         LOGS / "experiments/{experiment}/{figure}.log",
     wildcard_constraints:
         figure="figure|eigenvalues",
+    localrule: True
     conda:
         ENVIRONMENT
-    localrule: True
     resources:
         cpus=one_per_thread,
     params:
@@ -49,12 +49,16 @@ rule write_tables:
     input:
         **aggregated(RESULTS, "plane"),
     output:
-        tables=expand(RESULTS / "tables/plane_table{number}.{suffix}", number=[1, 2, 3], suffix=["parquet", "csv", "tex"]),
+        tables=expand(
+            RESULTS / "tables/plane_table{number}.{suffix}",
+            number=[1, 2, 3],
+            suffix=["parquet", "csv", "tex"],
+        ),
     log:
         LOGS / "write_tables.log",
+    localrule: True
     conda:
         ENVIRONMENT
-    localrule: True
     resources:
         cpus=one_per_thread,
     params:

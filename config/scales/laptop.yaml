@@ -2,8 +2,10 @@
 shards: {runs: 2, steps: 16}
 
 templates:
+  underfit: {runs: 20}
+  overfit: {runs: 20}
   mnist:
-    training: {epochs: 4, log_ratio: 1.35, loss_examples: 1000}
+    training: {epochs: 3, log_ratio: 1.35, loss_examples: 1000}
     runs: 5
   cifar:
     training: {epochs: 4, log_ratio: 1.6, loss_examples: 500}

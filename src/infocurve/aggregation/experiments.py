@@ -30,6 +30,7 @@ _STAND_INS = {"stamped": "stand-in data (stamped digits)", "digits": "a subset o
 _COLUMNS = {
     pa.string(): "experiment family study target data model activation init optimizer spread_is switch_to"
     " matrix order loss_scale caveat settings",
+    pa.list_(pa.float64()): "class_balance",
     pa.int64(): "runs classes width train_size test_size steps",
     pa.float64(): "rate l1 validation converged_below noise_low noise_high threshold paper_accuracy",
 }
@@ -64,11 +65,13 @@ def describe_experiments(spec: Mapping[str, Any], datasets: list[str]) -> pa.Tab
 def _classifier(settings: Mapping[str, Any], dataset: str) -> dict[str, Any]:
     with np.load(dataset) as stored:
         classes, train, test = (len(stored[name]) for name in ("class_names", "y_train", "y_test"))
+        balance = np.bincount(stored["y_test"], minlength=classes) / test
     training = settings["training"]
     batches = math.ceil(fitted_examples(train, training["validation"]) / training["batch_size"])
     return {
         "study": "plane",
         "classes": classes,
+        "class_balance": balance,
         "train_size": train,
         "test_size": test,
         "steps": batches * training["epochs"],

@@ -11,6 +11,7 @@ import typer
 import infocurve
 from infocurve.cli.curvature import curvature
 from infocurve.cli.plane import plane
+from infocurve.cli.workflow import init, run
 from infocurve.errors import InputError
 
 
@@ -29,6 +30,8 @@ app = typer.Typer(
 )
 app.command()(plane)
 app.command()(curvature)
+app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(run)
+app.command()(init)
 
 
 @app.callback()

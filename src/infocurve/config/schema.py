@@ -20,7 +20,6 @@ from pydantic import (
 )
 
 SCALES = ("test", "quick", "laptop", "paper")
-MAX_CLASSES = 10_000
 MAX_RUNS = 100_000
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.+-]*$", max_length=100)]
@@ -41,7 +40,7 @@ class Section(BaseModel):
 
 class Spirals(Section):
     kind: Literal["spirals"]
-    classes: Annotated[int, Field(ge=2, le=MAX_CLASSES)] = 3
+    classes: Annotated[int, Field(ge=2, le=1_000)] = 3
     train: Annotated[int, Field(gt=0, le=10**8)] = 50_000
     test: Annotated[int, Field(gt=0, le=10**7)] = 2_000
 

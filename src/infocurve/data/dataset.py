@@ -13,7 +13,7 @@ from infocurve.errors import InputError
 
 FORMAT_VERSION = 1
 MAX_VALUES = 2**31  # 8 GiB of float32, on the training device
-MAX_CLASSES = 10_000
+MAX_CLASSES = 2_000
 
 
 @dataclass(frozen=True)

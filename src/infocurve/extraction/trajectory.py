@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from infocurve.logs.counts import BATCH_ROWS, count
+from infocurve.logs.counts import count, parquet_batches
 from infocurve.logs.derived import CONFUSIONS, TRAJECTORY
 from infocurve.logs.parquet import open_table, read_table, write_table
 from infocurve.logs.tidy import tidy
@@ -29,13 +29,12 @@ def extract_trajectory(
     with np.load(inputs["data"]) as dataset:
         classes = len(dataset["class_names"])
     with open_table(inputs["predictions"]) as file:
-        batches = file.iter_batches(
-            BATCH_ROWS, columns=["run", "step", *_PAIRS[2], "y_pred"], use_threads=False
-        )
+        batches = parquet_batches(file, ["run", "step", "y_true", "y_clean", "y_pred"])
         tallies = count(batches, ["run", "step"], _PAIRS, lambda key: point_of[key], lambda _, label: label)
 
     points, cells = [], []
-    for noisy, clean, noise in zip(*(tally.tables() for tally in tallies), strict=True):
+    for number in point_of.values():
+        noisy, clean, noise = (tally[number] for tally in tallies)
         point, against_clean = (
             sparse_coordinates(*table, classes, spec["estimator"]) for table in (noisy, clean)
         )

@@ -47,7 +47,12 @@ def draw_arrows(axes: Axes, x: np.ndarray, y: np.ndarray, colour: Any) -> None:
     travelled = np.cumsum(np.hypot(np.diff(x), np.diff(y)))
     if not len(travelled) or not travelled[-1] > 0:
         return
-    head = {"arrowstyle": "-|>", "color": colour, "linewidth": 0, "mutation_scale": 13}
+    head = {
+        "arrowstyle": "-|>,head_length=0.65,head_width=0.22",
+        "color": colour,
+        "linewidth": 0,
+        "mutation_scale": 13,
+    }
     for i in np.unique(np.searchsorted(travelled, np.array([0.33, 0.75]) * travelled[-1])):
         tail, tip = (
             (x[i] + share * (x[i + 1] - x[i]), y[i] + share * (y[i + 1] - y[i])) for share in (0.6, 0.62)

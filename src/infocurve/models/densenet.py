@@ -35,4 +35,5 @@ def densenet(shape: tuple[int, ...], classes: int, depth: int, growth: int, bott
             layers.append(DenseLayer(channels, growth, bottleneck))
             channels += growth
     head = [nn.BatchNorm2d(channels), nn.ReLU(inplace=True), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
-    return nn.Sequential(*layers, *head, nn.Linear(channels, classes))
+    network = nn.Sequential(*layers, *head, nn.Linear(channels, classes))
+    return network.to(memory_format=torch.channels_last)

@@ -35,4 +35,4 @@ def lenet5(shape: tuple[int, ...] = (1, 28, 28), classes: int = 10, activation: 
         nn.Linear(84, classes),
     )
     # Channels last is the layout that convolutions and pooling are fastest in.
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.to(memory_format=torch.channels_last)

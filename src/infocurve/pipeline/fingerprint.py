@@ -57,8 +57,10 @@ def _parse(file: Path, package: str) -> tuple[str, tuple[str, ...]]:
     except SyntaxError as error:
         raise InputError(f"{file}, line {error.lineno}: {error.msg}.") from error
     for node in ast.walk(tree):
-        documented = isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef)
-        if documented and ast.get_docstring(node) is not None:
+        if (
+            isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef)
+            and ast.get_docstring(node) is not None
+        ):
             del node.body[0]
     return hashlib.sha256(ast.unparse(tree).encode()).hexdigest(), tuple(_imports(tree, package))
 

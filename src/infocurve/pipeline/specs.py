@@ -140,7 +140,7 @@ class Specs:
         return self.code("aggregate_curvature")
 
     def tables(self, wildcards: Any) -> Spec:
-        return self.code("write_tables")
+        return {"alpha": self._settings.plane.alpha, **self.code("write_tables")}
 
     def figure(self, wildcards: Any) -> Spec:
         return self._figure(*FIGURES[wildcards.figure])

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+
+.PHONY: figures report test lint bench gpu-check
+
+figures: .venv/installed
+	$(BIN)/snakemake --cores 8 all_figures
+
+report: .venv/installed
+	$(BIN)/snakemake --cores 8 report
+
+# The workflow's tests run jobs in parallel by themselves.
+test: .venv/installed-test
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 8 -m "not dag"
+	$(BIN)/pytest -m dag
+
+lint: .venv/installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/snakefmt --check Snakefile rules
+	$(BIN)/snakemake --lint
+	$(BIN)/mypy
+
+bench: .venv/installed-bench
+	$(BIN)/python -m benchmarks
+
+gpu-check: .venv/installed
+	$(BIN)/python -m benchmarks.gpu_check
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/installed-%: .venv/installed
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@

@@ -1,0 +1,53 @@
+"""`infocurve run` and `infocurve init`: the packaged workflow, from any folder."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from infocurve.atomic import atomic
+from infocurve.errors import InputError
+from infocurve.pipeline.location import workflow_folder
+
+_STARTERS = {"infocurve.yaml": "config/starter.yaml", "slurm/config.yaml": "slurm/config.yaml"}
+
+
+def run(context: typer.Context) -> None:
+    """Run the workflow in this folder: infocurve run [TARGET] [Snakemake's options].
+
+    TARGET is all_figures (the default), report or experiments. For example:
+
+    infocurve run experiments --configfile infocurve.yaml
+    """
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "snakemake", *snakemake_arguments(context.args)])
+
+
+def snakemake_arguments(given: list[str]) -> list[str]:
+    flags = {argument.split("=")[0] for argument in given}
+    if "slurm" in given and "--profile" in flags and not Path("slurm").exists():
+        raise InputError("there is no slurm/ profile in this folder. `infocurve init` writes one to edit.")
+    # On a cluster, --cores would cap the cores of all jobs together.
+    local = (
+        not flags & {"--profile", "--executor", "-e", "--jobs", "-j"}
+        and "SNAKEMAKE_PROFILE" not in os.environ
+    )
+    return [
+        *(["--cores", "all"] if local else []),
+        "--snakefile",
+        str(workflow_folder() / "Snakefile"),
+        *given,
+    ]
+
+
+def init(folder: Annotated[Path, typer.Argument(help="Where to write.")] = Path()) -> None:
+    """Write a commented config and the slurm/ profile to start from. Files that exist are kept."""
+    for name, source in _STARTERS.items():
+        if (folder / name).exists():
+            print(f"kept {folder / name}, which exists")
+            continue
+        with atomic(folder / name) as scratch:
+            scratch.write_bytes((workflow_folder() / source).read_bytes())
+        print(f"wrote {folder / name}")
+    print("next: infocurve run experiments --configfile infocurve.yaml")

@@ -1,0 +1,20 @@
+"""What a figure says on its face about how it was made."""
+
+import textwrap
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from infocurve.figures.style import GREY, RED, literal
+
+
+def headline(axes: Axes, title: str, caveat: str = "", width: int = 52) -> None:
+    """The panel's title; and under it, in colour, whatever is less than the paper's."""
+    lines = textwrap.wrap(literal(caveat), width)
+    axes.set_title(literal(title), loc="left", pad=6 + 8.5 * len(lines))
+    place = {"xycoords": "axes fraction", "xytext": (0, 3), "textcoords": "offset points"}
+    axes.annotate("\n".join(lines), (0, 1), **place, va="bottom", fontsize=7, color=RED)  # type: ignore[arg-type]
+
+
+def footnote(figure: Figure, text: str) -> None:
+    figure.supxlabel(textwrap.fill(text, int(18 * figure.get_figwidth())), fontsize=7.5, color=GREY)

@@ -1,0 +1,1 @@
+"""The table behind each figure: exactly what is drawn, computed from the aggregated results."""

@@ -1,0 +1,78 @@
+"""On the `meta` device a stray CPU tensor is an error, and so is any wait for a value."""
+
+import pytest
+import torch
+
+from infocurve.data.digits import digits, stamped
+from infocurve.data.spirals import spirals
+from infocurve.devices import choose_device
+from infocurve.errors import InputError
+from infocurve.extraction.student_outputs import Student
+from infocurve.models.build import build
+from infocurve.training.classification import Classifiers
+from infocurve.training.regression import Students
+
+META = torch.device("meta")
+
+
+class NoStrayTensors(torch.overrides.TorchFunctionMode):
+    """Some of `meta`'s kernels would let a CPU argument pass."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        tensors = [each for each in torch.utils._pytree.tree_leaves((args, kwargs)) if torch.is_tensor(each)]
+        assert len({tensor.device for tensor in tensors}) <= 1, function
+        return function(*args, **kwargs or {})
+
+
+def run(learner):
+    with NoStrayTensors():
+        for step in range(learner.steps):
+            learner.observe(step)
+            learner.update(step)
+        learner.observe(learner.steps)
+    assert {tensor.device for record in learner.log + learner.snapshots for tensor in record.values()} == {
+        META
+    }
+
+
+@pytest.mark.parametrize(
+    ("experiment", "block", "dataset"),
+    [
+        ("spirals_tanh", "0-2", lambda: spirals(3, 40, 8)),
+        ("stopping_digits", "0-2", lambda: digits(40, 8)),
+        ("mnist_relu", "0-0", lambda: digits(40, 8)),
+        ("cifar10_densenet", "0-0", lambda: stamped(10, 8, 40, 8)),
+    ],
+)
+def test_classifiers_stay_on_their_device(spec_of, experiment, block, dataset):
+    training = {"epochs": 2, "l1": 1e-3, "validation": 0.2}
+    model = {"depth": 7} if "densenet" in experiment else {}
+    spec = spec_of("train_classifier", block, 0.2, extends=experiment, training=training, model=model)
+    run(Classifiers(spec, dataset(), META))
+
+
+def test_students_stay_on_their_device(spec_of):
+    training = {"steps": 4, "snapshot_every": 2, "switch": {"after": 1}}
+    run(Students(spec_of("train_student", "0-2", extends="student", training=training), META))
+
+
+def test_the_exact_pass_stays_on_its_device(spec_of):
+    model = build(spec_of("train_student", extends="student")["model"], 0, bits=25)
+    student = Student.from_snapshot([tensor.numpy() for tensor in model.state_dict().values()], 2, META)
+    with NoStrayTensors():
+        assert student.on_range(2**20, 2**20).shape == (2**20,)
+
+
+def test_cuda_is_never_quietly_replaced(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert choose_device("auto").type == "cpu"
+    with pytest.raises(InputError, match="no GPU"):
+        choose_device("cuda")
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_the_gpu_agrees_with_the_cpu():
+    from benchmarks.gpu_check import compare
+
+    assert compare(choose_device("cuda"))

@@ -1,0 +1,130 @@
+import os
+import resource
+import signal
+
+import pytest
+
+from infocurve.data.digits import stamped
+from infocurve.data.spirals import spirals
+from infocurve.errors import InputError
+from infocurve.training.classification import Classifiers
+from infocurve.training.classifier_job import train_classifiers
+from infocurve.training.regression import Students
+from infocurve.training.student_job import train_students
+
+DROPOUT = """
+from torch import nn
+
+def build(classes):
+    return nn.Sequential(nn.Linear(2, 8), nn.Dropout(0.5), nn.ReLU(), nn.Linear(8, classes))
+"""
+
+
+class Job:
+    def __init__(self, spec, dataset, folder, monkeypatch):
+        self.spec, self.data, self.monkeypatch = spec, dataset and folder / "data.npz", monkeypatch
+        self.checkpoint, self.learner = folder / "checkpoint.bin", Classifiers if dataset else Students
+        self.outputs = {
+            name: folder / f"{name}.parquet"
+            for name in ["losses", "weights", "predictions"][: 2 + bool(dataset)]
+        }
+        if dataset:
+            dataset.save(self.data)
+
+    def run(self, at=None, event=None, seconds=1000):
+        """The bytes written. `event` happens during update `at`; `self.updates` lists the updates made."""
+        self.updates, update = [], self.learner.update
+
+        def watched(learner, step):
+            self.updates.append(step)
+            if step == at:
+                event()
+            update(learner, step)
+
+        with self.monkeypatch.context() as patch:
+            patch.setattr(self.learner, "update", watched)
+            if self.data:
+                train_classifiers(self.spec, self.data, self.outputs, "cpu", seconds)
+            else:
+                train_students(self.spec, self.outputs, "cpu", seconds)
+        return {name: path.read_bytes() for name, path in self.outputs.items()}
+
+    def terminate(self, at):
+        with pytest.raises(SystemExit):
+            self.run(at, lambda: os.kill(os.getpid(), signal.SIGTERM))
+
+
+@pytest.fixture
+def make(spec_of, tmp_path, monkeypatch):
+    (tmp_path / "with_dropout.py").write_text(DROPOUT)
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def make(kind):
+        if kind == "students":
+            training = {"steps": 12, "snapshot_every": 2, "switch": {"after": 2, "below": 100}}
+            return Job(
+                spec_of("train_student", "0-2", extends="student", training=training),
+                None,
+                tmp_path,
+                monkeypatch,
+            )
+        block, dataset, settings = {
+            "ensemble": ("0-2", spirals(3, 60, 20), {"extends": "spirals"}),
+            "dropout": (
+                "1-1",
+                spirals(3, 60, 20),
+                {"extends": "spirals", "model": {"kind": "with_dropout:build"}},
+            ),
+            "batch norm": (
+                "0-0",
+                stamped(10, 8, 60, 20),
+                {"extends": "cifar10_densenet", "model": {"depth": 7}},
+            ),
+        }[kind]
+        spec = spec_of("train_classifier", block, 0.2, training={"epochs": 3, "batch_size": 16}, **settings)
+        return Job(spec, dataset, tmp_path, monkeypatch)
+
+    return make
+
+
+@pytest.mark.parametrize("kind", ["ensemble", "dropout", "batch norm", "students"])
+def test_an_interrupted_job_ends_on_the_same_bytes(make, kind):
+    job = make(kind)
+    uninterrupted = job.run()
+    job.terminate(at=5)
+    with pytest.raises(ZeroDivisionError):  # a death without warning, with the timer always due
+        job.run(at=9, event=lambda: 1 / 0, seconds=0)
+    assert job.updates == [6, 7, 8, 9]
+    assert job.run() == uninterrupted
+    assert job.updates == [9, 10, 11]
+    assert not job.checkpoint.exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "told"),
+    [
+        (lambda job: job.checkpoint.write_bytes(job.checkpoint.read_bytes()[:-100]), "torn"),
+        (lambda job: job.checkpoint.write_bytes(b""), "torn"),
+        (lambda job: job.spec.update(code="edited"), "other parameters"),
+        (lambda job: job.spec.update(noise=0.3), "other parameters"),
+        (lambda job: spirals(3, 60, 21).save(job.data), "other parameters"),
+    ],
+)
+def test_a_checkpoint_that_cannot_be_trusted_is_reported_and_not_used(make, caplog, change, told):
+    job = make("ensemble")
+    job.terminate(at=5)
+    change(job)
+    job.run()
+    assert job.updates == list(range(12))
+    assert told in caplog.text
+
+
+def test_a_full_disk_names_the_file_and_leaves_no_part_of_it(make, tmp_path):
+    job, limits = make("ensemble"), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(InputError, match=r"cannot write .*predictions\.parquet"):
+            job.run()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.glob("*.parquet"))

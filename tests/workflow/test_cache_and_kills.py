@@ -1,0 +1,66 @@
+import contextlib
+import os
+import random
+import signal
+import subprocess
+
+import pytest
+
+pytestmark = pytest.mark.dag
+
+
+def test_a_second_checkout_takes_everything_from_a_warm_cache(new_checkout, tmp_path):
+    (tmp_path / "cache").mkdir()
+    first, second = (new_checkout(name, SNAKEMAKE_OUTPUT_CACHE=str(tmp_path / "cache")) for name in "ab")
+    blocks = ["spirals_tanh/0/0-0", "spirals_tanh/0/1-1", "spirals_tanh/0.2/0-0", "teacher_student/0-0"]
+    targets = [
+        *(f"results/test/runs/{block}/weights.parquet" for block in blocks),
+        "results/test/datasets/teacher/0",
+    ]
+    first.run(*targets)
+    second.run(*targets)
+    # Every script that runs writes a log.
+    assert len(list(first.results.rglob("*.log"))) == 6
+    assert not list(second.results.rglob("*.log"))
+    entries = {(second.folder / target).resolve() for target in targets[:4]}
+    assert len(entries) == 4
+    assert {entry.parent for entry in entries} == {tmp_path / "cache"}
+
+    second.edit("src/infocurve/training/optimizers.py", "1e-8", "1e-7")
+    second.run(targets[0])
+    assert (second.folder / targets[0]).resolve() not in entries
+
+
+def test_shards_can_be_dropped_once_read(new_checkout, finished, tmp_path):
+    (tmp_path / "cache").mkdir()
+    checkout = new_checkout(SNAKEMAKE_OUTPUT_CACHE=str(tmp_path / "cache"))
+    checkout.run("results/test/runs/teacher_student/0-2/exact_steps.parquet", shards={"keep": False})
+    checkout.assert_same_numbers(finished, "runs/*/*/exact_steps.parquet")
+    assert not list(tmp_path.rglob("part-*.parquet"))
+
+
+def test_a_truncated_shard_fails_the_job_by_name(rerun):
+    shard = rerun.results / "datasets/teacher/1/part-000.parquet"
+    shard.write_bytes(shard.read_bytes()[:5000])
+    printed = rerun.run("--forcerun", "extract_exact_error", "--until", "extract_exact_error", fails=True)
+    assert "error: results/test/datasets/teacher/1/part-000.parquet is damaged" in printed
+    assert not list(rerun.results.rglob("exact_steps.parquet"))
+
+
+def test_a_run_killed_ten_times_ends_with_the_same_tables(new_checkout, finished):
+    checkout, moments, kills = new_checkout(), random.Random(0), 0
+    config = {"scale": "test", "device": "cpu", "checkpoint_seconds": 1}
+    targets = ["results/test/plane/trajectories.parquet", "results/test/curvature/runs.parquet"]
+    for _ in range(10):
+        process = checkout.start("--cores", "8", *targets, config=config, start_new_session=True)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.communicate(timeout=moments.uniform(2, 9))
+        if process.returncode is None:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.communicate()
+            kills += 1
+        checkout.snakemake("--unlock", config=config)
+    checkout.snakemake("--cores", "8", *targets, config=config)
+    assert kills
+    for pattern in "plane/*.parquet", "curvature/*.parquet":
+        checkout.assert_same_numbers(finished, pattern)
