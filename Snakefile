@@ -11,6 +11,7 @@ include: "rules/train.smk"
 include: "rules/extract.smk"
 include: "rules/aggregate.smk"
 include: "rules/figures.smk"
+include: "rules/report.smk"
 
 
 rule all_figures:
