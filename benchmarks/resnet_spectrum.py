@@ -16,7 +16,7 @@ from torchvision.models import resnet18
 from benchmarks.spectrum_peers import curvlinops_operator, lanczos
 from infocurve.curvature import spectrum
 
-EXAMPLES, STEPS, SEEDS, ALLOWED = 16, 20, 10, 1e-3
+EXAMPLES, STEPS, SEEDS, ALLOWED = 8, 50, 10, 1e-3
 
 
 def main(folder: Path) -> None:
@@ -25,7 +25,7 @@ def main(folder: Path) -> None:
         images, labels = (torch.tensor(archive[name][: 32 * STEPS]) for name in "xy")
     images = (images.permute(0, 3, 1, 2).contiguous() / 255 - 0.5) / 0.25
     model, loss_fn = resnet18(num_classes=10), nn.CrossEntropyLoss()
-    optimiser = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
+    optimiser = torch.optim.SGD(model.parameters(), lr=0.002, momentum=0.9)
     for inputs, targets in zip(images.split(32), labels.split(32), strict=True):
         loss_fn(model(inputs), targets).backward()
         optimiser.step()

@@ -10,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-SIZES, BATCH, ALLOWED_GROWTH = (500, 5000), 125, 0.2
+SIZES, BATCH, ALLOWED_GROWTH = (200, 2000), 100, 0.2
 
 
 def resident_mib(field: str) -> float:

@@ -77,6 +77,27 @@ def test_a_start_that_is_exact_but_misses_the_top_does_not_hide_it():
     assert_close(found.values[0], values[:5], rtol=0, atol=1e-4)
 
 
+def test_an_exact_start_notices_an_eigenvalue_that_has_crept_past_it():
+    values = 0.97 ** torch.arange(500).double()
+    earlier = solve(values.diag()[None], Goal(5))
+    values[20] = 0.95
+    found = solve(values.diag()[None], Goal(5), start=earlier.vectors, seed=1)
+    assert_close(found.values[0], values.topk(5).values, rtol=0, atol=1e-4)
+
+
+def test_the_edge_of_a_bulk_far_narrower_than_the_top_eigenvalue_is_found():
+    values = torch.cat([torch.tensor([100.0]), torch.linspace(0.015, -0.015, 400)]).double()
+    found = solve(values.diag()[None], Goal(1, "smallest"))
+    assert_close(found.values[0], values[-1:], rtol=0.05, atol=0)
+
+
+def test_millions_of_float32_entries_are_summed_accurately():
+    values = 0.2 ** torch.arange(3_000_000).clamp(max=30)
+    found = eigenpairs(lambda block, _: block * values, values[None, None][:, :0], Goal(1, tolerance=1e-5))
+    assert found.converged.all()
+    assert_close(found.values[0], values[:1], rtol=5e-6, atol=0)
+
+
 def test_a_crowded_or_broken_problem_leaves_the_others_alone():
     values = torch.stack([torch.linspace(9, 2, 80), 9 * 0.7 ** torch.arange(80), torch.ones(80)]).double()
     matrices = with_spectrum(values)

@@ -34,6 +34,8 @@ VECTORS_PER_PAIR = 2 * _BLOCKS_IN_SUBSPACE + 6
 _FEWEST_ITERATIONS = 3
 # Products are rounded, so no residual falls far below this many roundings of the largest eigenvalue.
 _ROUNDINGS = 16
+# A start that needs no correction brings no new directions, so its guards are checked this much harder.
+_CAUTION = 10
 _SIMILAR_WIDTHS = 16
 
 
@@ -74,8 +76,9 @@ class _Finished(NamedTuple):
 def eigenpairs(multiply: Multiply, start: Tensor, goal: Goal, seed: int = 0) -> Eigenpairs:
     """Solve each problem from its rows of `start`, (problems, rows, dimension): none for a cold start.
 
-    A pair has converged when its residual is within `tolerance` of the largest |λ|. With a threshold it
-    must also be within √tolerance of its own λ, so that small eigenvalues have accurate logarithms.
+    A pair has converged when its residual is within `tolerance` of the largest |λ| and, unless λ is next to
+    zero, within √tolerance of λ itself. Else any vector of a narrow bulk would pass for its edge, and small
+    eigenvalues would have no accurate logarithms.
     """
     generator = torch.Generator("cpu").manual_seed(seed)
     dimension = start.shape[2]
@@ -125,7 +128,9 @@ def _iterate(
         residuals = lengths(errors) * scale
 
         above = None if goal.above is None else goal.above[problems, None]
-        wanted, excess, crowded = _assess(values, residuals, scale, above, goal, start)
+        if iteration == 1:
+            exact = (residuals[:, : max(goal.k, 1)] <= 2 * goal.tolerance * scale).all(dim=1, keepdim=True)
+        wanted, excess, crowded = _assess(values, residuals, scale, above, exact, goal, start)
         converged = (excess <= 1).all(dim=1)
         failed = ~residuals.isfinite().all(dim=1)
         exhausted = space.size == dimension or iteration == goal.max_iterations
@@ -139,8 +144,8 @@ def _iterate(
             if done.all():
                 return
             space.keep(~done)
-            problems, errors, excess, coordinates, previous = _take(
-                (problems, errors, excess, coordinates, previous), ~done
+            problems, exact, errors, excess, coordinates, previous = _take(
+                (problems, exact, errors, excess, coordinates, previous), ~done
             )
 
         if warming_up:
@@ -164,25 +169,32 @@ def _ritz_pairs(projected: Tensor, width: int, order: Order) -> tuple[Tensor, Te
 
 
 def _assess(
-    values: Tensor, residuals: Tensor, scale: Tensor, above: Tensor | None, goal: Goal, like: Tensor
+    values: Tensor,
+    residuals: Tensor,
+    scale: Tensor,
+    above: Tensor | None,
+    exact: Tensor,
+    goal: Goal,
+    like: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Which pairs are wanted, each residual over what it is allowed, and which blocks are too narrow."""
     scores = SCORES[goal.order](values)
     width = values.shape[1]
     ranks = torch.arange(width, device=values.device)
     wanted = (ranks < goal.k).repeat(len(values), 1)
-    needed, allowed = wanted, goal.tolerance * scale
+    needed, near_zero = wanted, goal.tolerance**0.5 * scale / 10
     crowded = torch.zeros_like(wanted[:, 0])
     if above is not None:
         passing = (scores > above).sum(dim=1, keepdim=True)
         wanted, needed = wanted | (ranks < passing), wanted | (ranks <= passing)
-        allowed = allowed.minimum(goal.tolerance**0.5 * scores.abs().maximum(above.abs()))
+        near_zero = near_zero.minimum(above.abs())
         # Ritz values only rise, so there is no need to wait for these to converge.
         crowded = passing[:, 0] > (goal.limit if width == like.shape[2] else width - _GUARDS - 1)
+    allowed = (goal.tolerance**0.5 * scores.abs().maximum(near_zero)).minimum(goal.tolerance * scale)
     allowed = allowed.maximum(_ROUNDINGS * torch.finfo(like.dtype).eps * scale)
     # A guard need only be accurate enough to show that it won't overtake the last pair needed.
     lead = scores.where(needed, torch.inf).amin(dim=1, keepdim=True) - scores
-    return wanted, residuals / allowed.maximum(lead), crowded
+    return wanted, residuals / allowed.maximum(lead.where(~exact, lead / _CAUTION)), crowded
 
 
 def _worst(errors: Tensor, excess: Tensor, most: int) -> Tensor:

@@ -10,11 +10,18 @@ from torch import Tensor
 _INDEPENDENT = 3e-3
 # One round of Cholesky QR leaves errors of about the precision times the square of this.
 _WELL_CONDITIONED = 4.0
+_STRETCH = 2**13
 
 
 def lengths(block: Tensor) -> Tensor:
     # Not `vector_norm`, whose running sum in float32 loses three digits over ten million entries.
     return block.square().sum(dim=-1).sqrt()
+
+
+def inner_products(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right.mT` in float64, added up from short stretches for the same reason."""
+    stretches = zip(left.split(_STRETCH, dim=2), right.split(_STRETCH, dim=2), strict=True)
+    return torch.stack([a @ b.mT for a, b in stretches]).sum(dim=0, dtype=torch.float64)
 
 
 class Subspace:
@@ -45,9 +52,9 @@ class Subspace:
         rows = torch.arange(1, block.shape[1] + 1, device=block.device)
         identity = torch.eye(len(rows), dtype=torch.float64, device=block.device)
         while True:
-            overlap = block @ self.basis.mT
-            block = torch.baddbmm(block, overlap, self.basis, alpha=-1)
-            gram = (block @ block.mT).double()
+            overlap = inner_products(block, self.basis)
+            block = torch.baddbmm(block, overlap.to(block.dtype), self.basis, alpha=-1)
+            gram = inner_products(block, block)
             before = (gram.diagonal(dim1=1, dim2=2) + overlap.square().sum(dim=2)).sqrt()
             factor, failed_at = torch.linalg.cholesky_ex(gram)
             lost = ~(factor.diagonal(dim1=1, dim2=2) > _INDEPENDENT * before)
@@ -65,7 +72,7 @@ class Subspace:
         new = slice(self.size, self.size + block.shape[1])
         self._basis[:, new], self._image[:, new] = block, image
         self.size = new.stop
-        border = image @ self.basis.mT
+        border = inner_products(image, self.basis)
         self._projected[:, : self.size, new] = border.mT
         self._projected[:, new, : self.size] = border
 
