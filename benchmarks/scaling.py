@@ -38,9 +38,8 @@ def training(runs: int, epochs: int) -> None:
             "results/quick/experiments/e/plane/trajectories.parquet",
         )
         jobs = job_costs(Path(folder, "results/quick/logs"))
-    print(
-        f"{runs:4} seeds, {epochs:3} epochs: {jobs['cpu_s'].sum():6.1f} s of CPU, {jobs['peak_mib'].max():5} MiB"
-    )
+    seconds, peak = jobs["cpu_s"].sum(), jobs["peak_mib"].max()
+    print(f"{runs:4} seeds, {epochs:3} epochs: {seconds:6.1f} s of CPU, {peak:5} MiB")
 
 
 def planning(factor: int) -> None:

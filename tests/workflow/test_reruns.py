@@ -4,6 +4,14 @@ import pytest
 
 pytestmark = pytest.mark.dag
 
+MY_MODELS = """
+import torch
+from sizes import INPUTS
+
+def build(classes):
+    return torch.nn.Linear(INPUTS, classes)
+"""
+
 
 def test_nothing_reruns_after_a_fresh_checkout_of_the_same_code(rerun):
     rerun.write_code()
@@ -72,8 +80,7 @@ def test_a_change_to_the_loop_retrains_everything_but_makes_no_data(rerun):
 def test_a_users_model_retrains_when_it_or_what_it_imports_changes(new_checkout):
     checkout = new_checkout()
     (checkout.folder / "sizes.py").write_text("INPUTS = 2\n")
-    source = "import torch\nfrom sizes import INPUTS\n\ndef build(classes):\n    return torch.nn.Linear(INPUTS, classes)\n"
-    (checkout.folder / "my_models.py").write_text(source)
+    (checkout.folder / "my_models.py").write_text(MY_MODELS)
     mine = {
         "extends": "spirals",
         "model": {"kind": "my_models:build"},

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import cache
 from typing import Any, Protocol
 
 import torch
@@ -15,6 +16,9 @@ from infocurve.models.build import build
 from infocurve.schedule import logged_steps, thin
 from infocurve.seeds import Stream, seed
 from infocurve.training.optimizers import Optimizer, learning_rate
+
+
+_ORDER_GENERATOR = torch.Generator()
 
 
 class Block(Protocol):
@@ -35,8 +39,14 @@ class Block(Protocol):
 
 
 def batch_order(run: int, epoch: int, examples: int) -> Tensor:
-    random = torch.Generator().manual_seed(seed(Stream.ORDER, run, epoch))
-    return torch.randperm(examples, generator=random, dtype=torch.int32)
+    """A function of its arguments alone, so a checkpoint needs no state for it."""
+    _ORDER_GENERATOR.manual_seed(_order_seed(run) + epoch)
+    return torch.randperm(examples, generator=_ORDER_GENERATOR, dtype=torch.int32)
+
+
+@cache
+def _order_seed(run: int) -> int:
+    return seed(Stream.ORDER, run)
 
 
 class Classifiers:

@@ -1,0 +1,65 @@
+"""Imports run one way: down the layers that docs/architecture.md lists."""
+
+import ast
+import re
+import subprocess
+import sys
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+PACKAGE = ROOT / "src/infocurve"
+TABLE = (ROOT / "docs/architecture.md").read_text().split("## The package")[1].split("##")[0]
+LAYERS = [re.findall(r"`(\w+)`", cell) for cell in re.findall(r"^\| (`.*?) \|", TABLE, re.MULTILINE)]
+DEPTH = {package: depth for depth, layer in enumerate(LAYERS) for package in layer}
+MODULES = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")
+}
+
+
+def imports(module):
+    for node in ast.walk(ast.parse(MODULES[module].read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield node.module
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_every_package_has_its_layer():
+    assert set(DEPTH) == {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
+
+
+def test_a_package_imports_only_from_the_layers_below_it():
+    upward = set()
+    for module in MODULES.keys() - {"infocurve.__init__"}:
+        own = module.split(".")[1]
+        for other in {name.split(".")[1] for name in imports(module) if name.startswith("infocurve.")} - {
+            own
+        }:
+            if other in DEPTH and DEPTH[other] <= DEPTH.get(own, len(LAYERS)):
+                upward.add((module, other))
+    assert upward == set()
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graph = {module: set(imports(module)) & MODULES.keys() for module in MODULES}
+    assert len(list(TopologicalSorter(graph).static_order())) == len(MODULES)
+
+
+def test_the_plane_needs_numpy_and_scipy_only_and_nothing_needs_snakemake():
+    def libraries(prefix):
+        names = {
+            name.split(".")[0] for module in MODULES if module.startswith(prefix) for name in imports(module)
+        }
+        return names - sys.stdlib_module_names - {"infocurve"}
+
+    assert libraries("infocurve.plane.") == {"numpy", "scipy"}
+    assert "snakemake" not in libraries("infocurve.")
+
+
+def test_what_only_reads_tables_does_not_load_torch():
+    packages = {"aggregation", "tabulation", "figures", "claims", "report", "cli", "pipeline"}
+    modules = [module for module in MODULES if module.split(".")[1] in packages]
+    code = f"import sys, infocurve.extraction.trajectory, {', '.join(modules)}; print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
