@@ -35,7 +35,8 @@ _FEWEST_ITERATIONS = 3
 # Products are rounded, so no residual falls far below this many roundings of the largest eigenvalue.
 _ROUNDINGS = 16
 # A start that needs no correction brings no new directions, so its guards are checked this much harder.
-_CAUTION = 10
+_CAUTION = 3
+# The cost grows faster than a block's width, so only problems this close in width are solved together.
 _SIMILAR_WIDTHS = 16
 
 
@@ -100,7 +101,6 @@ def eigenpairs(multiply: Multiply, start: Tensor, goal: Goal, seed: int = 0) -> 
         return _join([rest, first._replace(converged=~crowded, crowded=crowded)])
 
     widths = start[..., 0].isfinite().sum(dim=1).clamp(narrowest, widest)
-    # The cost grows faster than the width, so only problems of a similar width share a block.
     sizes = widths // _SIMILAR_WIDTHS
     groups = [(sizes == size).nonzero()[:, 0] for size in sizes.unique()]
     return _trim(_join(solve(group, start[group], int(widths[group].max())) for group in groups), goal.k)
@@ -182,6 +182,7 @@ def _assess(
     width = values.shape[1]
     ranks = torch.arange(width, device=values.device)
     wanted = (ranks < goal.k).repeat(len(values), 1)
+    # An eigenvalue of zero can't be accurate relative to itself: it gets a tenth of the tolerance.
     needed, near_zero = wanted, goal.tolerance**0.5 * scale / 10
     crowded = torch.zeros_like(wanted[:, 0])
     if above is not None:
