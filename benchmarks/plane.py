@@ -14,16 +14,9 @@ from sklearn.metrics import mutual_info_score
 import infocurve
 from benchmarks.harness import Case
 from benchmarks.plane_logs import write_log
-from infocurve.logs.counts import confusions
-from infocurve.plane.coordinates import coordinates
 
 COMPARED = ["h_pred", "h_pred_given_label", "error"]
 CLASSES = 10
-
-
-def pipeline(path: Path) -> pd.DataFrame:
-    _, counts = confusions(path, CLASSES)
-    return pd.DataFrame(coordinates(counts))
 
 
 @config_context(assume_finite=True, skip_parameter_validation=True)
@@ -46,5 +39,4 @@ def cases() -> Iterator[Case]:
         path = Path(folder) / "log.parquet"
         write_log(path, runs=40, steps=50, examples=10_000, classes=CLASSES)
         peers = {"pandas + scikit-learn": partial(by_groups, path)}
-        yield Case("plane", partial(pipeline, path), peers, agree)
-        yield Case("plane_any_log", partial(infocurve.trajectory, path, intervals=False), peers, agree)
+        yield Case("plane", partial(infocurve.trajectory, path, intervals=False), peers, agree)

@@ -3,9 +3,8 @@ import pandas as pd
 import pytest
 from sklearn.metrics import confusion_matrix
 
-from infocurve.errors import InputError
 from infocurve.logs import counts
-from infocurve.logs.parquet import write_table
+from infocurve.logs.parquet import open_table, write_table
 
 
 def random_log(classes, rows=3000):
@@ -19,26 +18,17 @@ def random_log(classes, rows=3000):
 @pytest.mark.parametrize("label", ["y_true", "y_clean"])
 @pytest.mark.parametrize("classes", [3, 50])
 @pytest.mark.parametrize("in_order", [True, False])
-def test_confusions_match_scikit_learn(tmp_path, monkeypatch, label, classes, in_order):
+def test_tables_match_scikit_learn(tmp_path, monkeypatch, label, classes, in_order):
     monkeypatch.setattr(counts, "BATCH_ROWS", 256)
-    log = random_log(classes)
-    write_table(log.sort_values(["run", "step"]) if in_order else log, tmp_path / "log.parquet")
-    keys, tables = counts.confusions(tmp_path / "log.parquet", classes, label)
-    groups = dict(list(log.groupby(["run", "step"])))
-    assert list(zip(keys["run"], keys["step"], strict=True)) == list(groups)
-    expected = [confusion_matrix(rows[label], rows.y_pred, labels=range(classes)) for rows in groups.values()]
-    np.testing.assert_array_equal(tables, expected)
-
-
-def test_a_class_out_of_range_is_refused(tmp_path):
-    write_table(random_log(4), tmp_path / "log.parquet")
-    with pytest.raises(InputError, match=r"log\.parquet has 3 in y_true"):
-        counts.confusions(tmp_path / "log.parquet", classes=3)
-
-
-def test_a_damaged_file_is_named(tmp_path):
-    path = tmp_path / "log.parquet"
-    write_table(random_log(4), path)
-    path.write_bytes(path.read_bytes()[:-100])
-    with pytest.raises(InputError, match=r"log\.parquet is damaged"):
-        counts.confusions(path, classes=4)
+    log, keys, pair = random_log(classes), ["run", "step"], (label, "y_pred")
+    write_table(log.sort_values(keys) if in_order else log, tmp_path / "log.parquet")
+    groups = dict(list(log.groupby(keys)))
+    with open_table(tmp_path / "log.parquet") as file:
+        batches = counts.parquet_batches(file, [*keys, *pair])
+        (tally,) = counts.count(batches, keys, [pair], list(groups).index, lambda _, value: value)
+    for point, rows in enumerate(groups.values()):
+        table = np.zeros((classes, classes), int)
+        table[tally[point].rows, tally[point].columns] = tally[point].counts
+        np.testing.assert_array_equal(
+            table, confusion_matrix(rows[label], rows.y_pred, labels=range(classes))
+        )

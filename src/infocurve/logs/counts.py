@@ -4,7 +4,6 @@ Memory follows the number of occupied cells, not of rows. Python sees each batch
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +11,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
-
-from infocurve.errors import InputError
-from infocurve.logs.parquet import open_table
 
 BATCH_ROWS = 2**18
 # A cell is one int64: its point, row and column. The limits on points and classes keep within these.
@@ -95,30 +91,6 @@ def parquet_batches(file: pq.ParquetFile, columns: Iterable[str]) -> Iterator[pa
     names = list(dict.fromkeys(columns))
     for group in range(file.num_row_groups):
         yield from file.iter_batches(BATCH_ROWS, [group], names, use_threads=False)
-
-
-def confusions(
-    path: str | Path, classes: int, label: str = "y_true"
-) -> tuple[dict[str, NDArray[np.int64]], NDArray[np.int64]]:
-    """The sorted `run` and `step` of a training job's log, and its tables (n, K, K) of `label` against ŷ."""
-    points: dict[tuple[int, ...], int] = {}
-
-    def number_class(column: str, value: Any) -> int:
-        if value not in range(classes):
-            raise InputError(f"{path} has {value} in {column}, but its classes are 0 to {classes - 1}.")
-        return value
-
-    keys, pair = ("run", "step"), (label, "y_pred")
-    with open_table(path) as file:
-        batches = parquet_batches(file, [*keys, *pair])
-        (tally,) = count(batches, keys, [pair], lambda key: points.setdefault(key, len(points)), number_class)
-    ordered = sorted(points)
-    dense = np.zeros((len(points), classes, classes), np.int64)
-    for table, key in zip(dense, ordered, strict=True):
-        rows, columns, counts = tally[points[key]]
-        table[rows, columns] = counts
-    runs, steps = np.array(ordered, np.int64).reshape(-1, 2).T
-    return {"run": runs, "step": steps}, dense
 
 
 def _encode(values: pa.Array) -> tuple[NDArray, pa.Array]:

@@ -17,7 +17,6 @@ from infocurve.schedule import logged_steps, thin
 from infocurve.seeds import Stream, seed
 from infocurve.training.optimizers import Optimizer, learning_rate
 
-
 _ORDER_GENERATOR = torch.Generator()
 
 
