@@ -18,9 +18,9 @@ def crossing_is_at_minimum(results: Results, family: str) -> Iterator[Finding]:
         crossing, fixed = outcomes.excess_error, at_steps(excess, best_fixed_step(excess))
 
         mean = against(FIXED, means(crossing), means(fixed))
-        yield Finding("Relative excess error at the crossing, mean", runs, holds=below(0), **mean)
+        yield Finding("Mean relative excess error at the crossing", runs, holds=below(0), **mean)
         median = against(FIXED, medians(crossing), medians(fixed))
-        measure = "Relative excess error at the crossing, median"
+        measure = "Median relative excess error at the crossing"
         yield Finding(measure, runs, holds=below(0), decisive=False, **median)
 
         lead = (outcomes.crossing_step - outcomes.test_min_step)[~outcomes.censored].astype(float)

@@ -21,7 +21,7 @@ def submanifold_peaks_at_crossing(results: Results, family: str) -> Iterator[Fin
         crossings = entropies[entropies.step == entropies.run.map(runs.outcomes.crossing_step.astype(float))]
         chance = on_grid(entropies, "in_band").mean(axis=1).drop(runs.diverged)
         inside = crossings.set_index("run").in_band.reindex(chance.index, fill_value=False)
-        hits = against("the band's share of all steps", means(inside), means(chance))
+        hits = against("all steps inside it", means(inside), means(chance))
         yield Finding("Share of runs that cross inside the band", runs, holds=above(0), **hits)
 
         volumes = on_grid(entropies, "submanifold_volume").dropna(how="all")

@@ -41,5 +41,5 @@ def against(name: str, measured: Draws, control: Draws | float) -> Difference:
         control = Draws(np.array([control], dtype=np.float64), measured.runs)
     return {
         "estimate": (measured - control).estimate(),
-        "control": Control(f"minus {name}", measured.observed, control.observed),
+        "control": Control(f"minus that of {name}", measured.observed, control.observed),
     }

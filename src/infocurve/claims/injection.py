@@ -26,9 +26,7 @@ def first_eigenvalue_ignores_noise(results: Results, family: str) -> Iterator[Fi
         # λ₁ could seem untouched just by being much the largest.
         first, lower = (means(_pairs(noisy, clean, 0, ranks).moved) for ranks in ([1], LOWER))
         measure = "Absolute change of λ₁ in its own units, at the switch"
-        yield Finding(
-            measure, noisy, holds=below(0), decisive=False, **against("that of λ₂…λ₅", first, lower)
-        )
+        yield Finding(measure, noisy, holds=below(0), decisive=False, **against("λ₂…λ₅", first, lower))
 
 
 def lower_eigenvalues_drop(results: Results, family: str) -> Iterator[Finding]:
@@ -63,5 +61,5 @@ def _pairs(noisy: Students, clean: Students, delay: int, ranks: list[int]) -> pd
 def _finding(
     measure: str, on: Students, pairs: pd.DataFrame, holds: Threshold, decisive: bool = True
 ) -> Finding:
-    control = Control("from the clean continuation; mean λ", pairs.value.mean(), pairs.value_clean.mean())
+    control = Control("from the clean continuation's", pairs.value.mean(), pairs.value_clean.mean())
     return Finding(measure, on, means(pairs.change).estimate(), holds, control, decisive)

@@ -33,12 +33,16 @@ def peak_moves_right(results: Results, family: str) -> Iterator[Finding]:
     chain = _slope({p: _chain_place(first.classes, p) for p in located})
     measure = f"Slope of H(ŷ) at the peak on p, for p in {{{', '.join(f'{p:g}' for p in located)}}}"
     yield Finding(
-        measure, on, slope.estimate(), above(0), Control("beside the α-chain", slope.observed, chain.observed)
+        measure,
+        on,
+        slope.estimate(),
+        above(0),
+        Control("beside the α-chain's", slope.observed, chain.observed),
     )
     if 0 in levels:
         arithmetic = _slope({p: _peak_place(*_rescored(levels[0], p)) for p in located})
         beyond = against("clean-trained runs, scored on noisy labels", slope, arithmetic)
-        yield Finding("The slope beyond mere arithmetic", on, holds=above(0), decisive=False, **beyond)
+        yield Finding("The same slope", on, holds=above(0), decisive=False, **beyond)
 
 
 def ends_on_bound(results: Results, family: str) -> Iterator[Finding]:

@@ -32,7 +32,7 @@ def follows_shortest_path(results: Results, family: str) -> Iterator[Finding]:
         mean = _mean_table_distances(tables, seeds)
         floor = _distances(chains.sum(0)).max() if len(seeds) else np.nan
         beyond = Draws(mean.values - floor, mean.runs).largest()
-        control = Control(f"minus {SAMPLED_CHAIN}", beyond.value + floor, floor)
+        control = Control(f"minus that of {SAMPLED_CHAIN}", beyond.value + floor, floor)
         yield Finding("Largest distance of the mean table to the segment", runs, beyond, below(0.1), control)
 
         # A net that only swaps the one class that it predicts is already as far from the segment as can be.
@@ -61,11 +61,11 @@ def chain_describes_runs(results: Results, family: str) -> Iterator[Finding]:
             Draws(_mean_distance(*pair), up.runs)
             for pair in ((curves, chain), (lines, chain), (curves, lines[:, [0, -1]]))
         )
-        measure = "Distance to the chain's curve (nats)"
-        straight = against("a straight line between the run's ends", to_chain, line_to_chain)
+        measure = "Distance of the mean curve to the chain's (nats)"
+        straight = against("a straight line between its ends", to_chain, line_to_chain)
         yield Finding(measure, runs, holds=below(0), **straight)
-        rival = against("the run's distance to that line", to_chain, to_line)
-        yield Finding("The chain as a better fit than a line", runs, holds=below(0), decisive=False, **rival)
+        rival = against("the same curve to that straight line", to_chain, to_line)
+        yield Finding("Distance of the curve to the chain", runs, holds=below(0), decisive=False, **rival)
 
         errors = runs.kept.curves("error_clean")
         alphas = pd.Series(

@@ -58,7 +58,7 @@ def _peak_finding(runs: Classifiers) -> Finding:
     times = [0, chain_peak(runs.classes, runs.noise), 1]
     chain = over_ends(chain_coordinates(times, runs.classes, runs.noise)["h_pred_given_label"])[1]
     height = (means(runs.curves("h_pred_given_label") / chain).map(over_ends)).largest()
-    control = Control("over the α-chain's, in nats", height.value * chain, chain)
+    control = Control("as a multiple of the α-chain's", height.value * chain, chain)
     return Finding("Peak of H(ŷ|y) above both ends", runs, height, above(0.5), control)
 
 
