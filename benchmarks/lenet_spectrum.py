@@ -22,6 +22,8 @@ EXAMPLES, SNAPSHOTS = 128, (200, 210, 220, 230)
 # An eigenvalue's error is about the square of its residual, so none of the three needs a tight tolerance.
 # Ours is relative to λ₁ and that of `eigsh` to each λ; with λ₅ near λ₁/3, they ask for the same of λ₅.
 OURS, EIGSH, PYHESSIAN = 3e-3, 1e-2, 1e-5
+# Twelve Lanczos vectors take `eigsh` a quarter fewer products here than its default twenty.
+BASIS = 12
 LOSS = nn.CrossEntropyLoss()
 
 
@@ -36,7 +38,7 @@ def cases() -> Iterator[Case]:
         return torch.stack(values).numpy()
 
     def with_eigsh(models: list[nn.Module], start: NDArray | None) -> tuple[NDArray, NDArray]:
-        return lanczos((curvlinops_operator(model, LOSS, data) for model in models), EIGSH, start)
+        return lanczos((curvlinops_operator(model, LOSS, data) for model in models), EIGSH, BASIS, start)
 
     def case(name: str, models: list[nn.Module], found: Spectrum | None, start: NDArray | None) -> Case:
         peers = {

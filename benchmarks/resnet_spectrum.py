@@ -37,7 +37,7 @@ def main(folder: Path) -> None:
         found.append(spectrum(model, loss_fn, data, seed=seed).values.numpy())
         print(f"seed {seed}: {found[-1]} in {time.process_time() - started:.0f} s", flush=True)
     started = time.process_time()
-    (expected,), _ = lanczos([curvlinops_operator(model.eval(), loss_fn, data)], tolerance=1e-4)
+    (expected,), _ = lanczos([curvlinops_operator(model.eval(), loss_fn, data)], tolerance=1e-4, basis=12)
     print(f"curvlinops: {expected} in {time.process_time() - started:.0f} s")
     distance, spread = np.abs(found / expected - 1).max(), (np.ptp(found, axis=0) / expected).max()
     print(f"largest relative difference: {distance:.1e} from curvlinops, {spread:.1e} between seeds")

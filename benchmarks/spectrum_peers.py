@@ -36,13 +36,12 @@ def autograd_operator(model: nn.Module, loss_fn: nn.Module, data: Data) -> Linea
 
 
 def lanczos(
-    operators: Iterable[LinearOperator], tolerance: float, start: NDArray | None = None
+    operators: Iterable[LinearOperator], tolerance: float, basis: int, start: NDArray | None = None
 ) -> tuple[NDArray, NDArray]:
     """`eigsh` on each in turn, started from the one before. Also returns the start for the next."""
     rows = []
     for operator in operators:
-        # Twelve Lanczos vectors take a quarter fewer products here than the default twenty.
-        values, vectors = eigsh(operator, K, which="LA", tol=tolerance, ncv=12, v0=start, rng=0)
+        values, vectors = eigsh(operator, K, which="LA", tol=tolerance, ncv=basis, v0=start, rng=0)
         rows.append(values[::-1])
         start = vectors.sum(axis=1)
     return np.array(rows), np.asarray(start)

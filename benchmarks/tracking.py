@@ -24,8 +24,8 @@ from infocurve.pipeline.standalone import standalone_spec
 from infocurve.training.regression import Students
 
 RUNS, SIZES, SIGMOID_LAYERS = 23, (25, 20, 12, 7, 1), 2
-# At 1e-3, `eigsh` misses an eigenvalue in one of these runs.
-PEER_TOLERANCE = 1e-4
+# With a tolerance of 1e-2, or with 12 Lanczos vectors, `eigsh` misses an eigenvalue in some runs.
+PEER_TOLERANCE, PEER_BASIS = 1e-3, 20
 
 
 def cases() -> Iterator[Case]:
@@ -48,7 +48,7 @@ def cases() -> Iterator[Case]:
 
     def with_eigsh(operator: Callable[..., LinearOperator], count: int) -> NDArray:
         operators = ((operator(*problem) for problem in along(run, count)) for run in range(RUNS))
-        return np.array([lanczos(of_run, PEER_TOLERANCE)[0] for of_run in operators])
+        return np.array([lanczos(of_run, PEER_TOLERANCE, PEER_BASIS)[0] for of_run in operators])
 
     peers = {
         "curvlinops + eigsh": lambda: with_eigsh(curvlinops_operator, 4),
