@@ -5,7 +5,7 @@ import pytest
 from infocurve.aggregation.band import in_band
 from infocurve.aggregation.crossings import summarise_runs
 from infocurve.aggregation.trajectories import flag_endings
-from infocurve.tabulation.averages import kept_runs, over_runs
+from infocurve.tabulation.averages import kept_runs, mean_curve, median_curve
 
 
 def test_a_run_is_flagged_by_its_last_step_and_its_own_threshold():
@@ -25,7 +25,7 @@ def test_when_no_run_converged_all_are_drawn_and_it_is_said():
         {"run": [0, 1, 2], "step": 0, "error": [0.1, 0.2, 0.9], "converged": [True, True, False]}
     )
     kept, count = kept_runs(rows)
-    assert (over_runs(kept, "step", ["error"])["error"].item(), count) == (pytest.approx(0.15), "2/3 runs")
+    assert (mean_curve(kept, ["error"])["error"].item(), count) == (pytest.approx(0.15), "2/3 runs")
     kept, count = kept_runs(rows.assign(converged=False))
     assert (len(kept), count) == (3, "none of 3 converged")
 
@@ -67,3 +67,8 @@ def test_the_band_is_absolute_on_the_papers_scale_and_relative_on_any_other():
     entropies = pd.DataFrame({"run": 0, "submanifold_volume": [0.1, 0.099, 0.098, 0.09, np.nan]})
     assert in_band(entropies, "mse").tolist() == [True, True, True, False, False]
     assert in_band(entropies, "log_likelihood").tolist() == [True, True, False, False, False]
+
+
+def test_one_runs_own_step_makes_no_spike_in_a_median():
+    rows = pd.DataFrame({"step": [0, 0, 0, 7, 10, 10, 10], "value": [1, 2, 3, 99, 4, 5, 6]})
+    assert median_curve(rows, "step")["value"].tolist() == [2, 5]

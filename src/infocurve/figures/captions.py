@@ -18,3 +18,10 @@ def headline(axes: Axes, title: str, caveat: str = "", width: int = 52) -> None:
 
 def footnote(figure: Figure, text: str) -> None:
     figure.supxlabel(textwrap.fill(text, int(18 * figure.get_figwidth())), fontsize=7.5, color=GREY)
+
+
+def legend_above(figure: Figure, columns: int = 5) -> None:
+    """Every labelled line of every panel, each label once, where it covers no data."""
+    pairs = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in figure.axes)
+    entries = {label: handle for panel in pairs for handle, label in panel}
+    figure.legend(entries.values(), entries, loc="outside upper left", ncols=columns)

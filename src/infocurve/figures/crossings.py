@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from infocurve.figures.captions import footnote, headline
+from infocurve.figures.captions import footnote, headline, legend_above
 from infocurve.figures.style import BLUE, INK, ORANGE, styled
 
 _DISTANCE = "crossing step − step of the least test error"
@@ -35,7 +35,7 @@ def draw_crossings(runs: pd.DataFrame) -> Figure:
     headline(cost, "(b) What stopping there costs")
     for axes in histogram, cost:
         axes.axvline(0, color=INK, linestyle="--", linewidth=0.9)
-    figure.legend(loc="outside upper left", ncols=3)
+    legend_above(figure)
     method = {"exact": "over all other rows", "array": "estimated from the orthogonal array"}
     footnote(figure, f"Test error {method[runs['test_method'].iloc[0]]}, at every snapshot.")
     return figure

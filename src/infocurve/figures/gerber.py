@@ -22,7 +22,7 @@ def draw_gerber(table: pd.DataFrame) -> Figure:
                 axes.plot(x, y, "--", color=style["color"], linewidth=1)
                 continue
             axes.plot(x, y, linestyle="none", label=points["series"].iloc[0], **style)
-            bars = {"color": style["color"], "alpha": 0.25, "linewidth": 0.7}
+            bars = {"color": style["color"], "alpha": 0.4, "linewidth": 0.7}
             axes.vlines(x, points[f"{_UP}_low"], points[f"{_UP}_high"], **bars)
             axes.hlines(y, points[f"{_ACROSS}_low"], points[f"{_ACROSS}_high"], **bars)
             draw_arrows(axes, x.to_numpy(), y.to_numpy(), style["color"])
@@ -30,5 +30,5 @@ def draw_gerber(table: pd.DataFrame) -> Figure:
         axes.set(xlabel=r"$H(\tilde{y} \mid \hat{y})$ (nats)", ylabel=r"$H(y \mid \hat{y})$ (nats)")
         axes.legend(loc="lower right")
         headline(axes, f"Spirals, K = {classes}", panel["caveat"].iloc[0])
-    footnote(figure, "Means over the runs kept; bars hold the middle half of the runs. Arrows show time.")
+    footnote(figure, "Means over the runs kept; bars are one standard error. Arrows show time.")
     return figure

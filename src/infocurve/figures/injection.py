@@ -4,7 +4,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from infocurve.errors import InputError
-from infocurve.figures.captions import footnote, headline
+from infocurve.figures.captions import footnote, headline, legend_above
 from infocurve.figures.style import BLUE, GREY, INK, RED, styled
 
 _ARMS = {"noisy": (RED, "-", "noise added"), "clean": (BLUE, "--", "clean continuation")}
@@ -31,7 +31,7 @@ def draw_injection(table: pd.DataFrame) -> Figure:
     grid[0].axhline(
         table["stability_limit"].iloc[0], color=GREY, linestyle="-.", linewidth=0.9, label="2 / rate"
     )
-    figure.legend(*grid[0].get_legend_handles_labels(), loc="outside upper left", ncols=4)
+    legend_above(figure)
     runs = f"{table['runs'].max()}/{table['total'].iloc[0]} runs"
     footnote(figure, f"Medians over the {runs} that reached the switch; bands hold the middle half.")
     return figure

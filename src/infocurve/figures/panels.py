@@ -31,7 +31,7 @@ def draw_trajectory(axes: Axes, points: pd.DataFrame, across: str, **style: Any)
     x, y = points[across].to_numpy(float), points[HEIGHT].to_numpy(float)
     (line,) = axes.plot(x, y, **style)
     colour = line.get_color()
-    bars: dict[str, Any] = {"color": colour, "alpha": 0.25, "linewidth": 0.7, "zorder": 1}
+    bars: dict[str, Any] = {"color": colour, "alpha": 0.35, "linewidth": 0.7, "zorder": 1}
     if f"{HEIGHT}_low" in points:
         axes.vlines(x, points[f"{HEIGHT}_low"], points[f"{HEIGHT}_high"], **bars)
     if f"{across}_low" in points:
@@ -43,7 +43,7 @@ def draw_trajectory(axes: Axes, points: pd.DataFrame, across: str, **style: Any)
 
 
 def draw_arrows(axes: Axes, x: np.ndarray, y: np.ndarray, colour: Any) -> None:
-    """Arrowheads at a third and three quarters of the way along a path."""
+    """Arrowheads near the start and near the end of a path."""
     travelled = np.cumsum(np.hypot(np.diff(x), np.diff(y)))
     if not len(travelled) or not travelled[-1] > 0:
         return
@@ -53,7 +53,7 @@ def draw_arrows(axes: Axes, x: np.ndarray, y: np.ndarray, colour: Any) -> None:
         "linewidth": 0,
         "mutation_scale": 13,
     }
-    for i in np.unique(np.searchsorted(travelled, np.array([0.33, 0.75]) * travelled[-1])):
+    for i in np.unique(np.searchsorted(travelled, np.array([0.12, 0.85]) * travelled[-1])):
         tail, tip = (
             (x[i] + share * (x[i + 1] - x[i]), y[i] + share * (y[i + 1] - y[i])) for share in (0.6, 0.62)
         )

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from infocurve.figures.captions import footnote, headline
+from infocurve.figures.captions import footnote, headline, legend_above
 from infocurve.figures.style import BLUE, GREEN, GREY, INK, ORANGE, PURPLE, RED, styled
 
 _AXES = {
@@ -34,7 +34,7 @@ _SERIES: dict[str, dict[str, Any]] = {
         "color": GREEN,
         "linestyle": "none",
         "marker": "s",
-        "ms": 5,
+        "ms": 4,
         "label": "band around the maximum",
     },
 }
@@ -52,12 +52,7 @@ def draw_student_run(table: pd.DataFrame) -> Figure:
             axes.set_ylabel(_AXES[str(panel)])
         headline(column[0], str(scope), points["caveat"].iloc[0])
         column[-1].set_xlabel("step")
-    entries = {
-        label: handle
-        for axes in grid.flat
-        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
-    figure.legend(entries.values(), entries, loc="outside upper left", ncols=4)
+    legend_above(figure, columns=4)
     footnote(
         figure, "Bands hold the middle half of the runs. The first steps, far from the data, leave the axes."
     )

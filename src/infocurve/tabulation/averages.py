@@ -13,12 +13,22 @@ def kept_runs(trajectories: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     return kept, f"{kept['run'].nunique()}/{total} runs"
 
 
-def over_runs(rows: pd.DataFrame, by: str, columns: Sequence[str], centre: str = "mean") -> pd.DataFrame:
-    """For each value of `by`: the columns' centre, and their quartiles as `…_low` and `…_high`."""
-    groups = rows.groupby(by)[list(columns)]
-    parts = [
-        groups.agg(centre),
-        groups.quantile(0.25).add_suffix("_low"),
-        groups.quantile(0.75).add_suffix("_high"),
-    ]
+def mean_curve(rows: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
+    """For each step: the columns' means over runs, with one standard error as `…_low` and `…_high`."""
+    groups = rows.groupby("step")[list(columns)]
+    mean, error = groups.mean(), groups.sem()
+    parts = [mean, (mean - error).add_suffix("_low"), (mean + error).add_suffix("_high")]
     return pd.concat(parts, axis=1).assign(runs=groups.size()).reset_index()
+
+
+def median_curve(rows: pd.DataFrame, by: str) -> pd.DataFrame:
+    """For each value of `by`: the median `value` over runs, and its quartiles."""
+    values = rows.groupby(by)["value"]
+    parts = {
+        "value": values.median(),
+        "value_low": values.quantile(0.25),
+        "value_high": values.quantile(0.75),
+    }
+    curve = pd.DataFrame(parts).assign(runs=values.size()).reset_index()
+    # A crossing is one run's own step, with no other runs to take a median with.
+    return curve[curve["runs"] > curve["runs"].max() / 2]

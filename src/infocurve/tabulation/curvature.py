@@ -8,7 +8,7 @@ import pandas as pd
 from infocurve.aggregation.band import in_band
 from infocurve.curvature.jeffreys import gaussian_log_likelihood
 from infocurve.data.validation import fitted_examples
-from infocurve.tabulation.averages import over_runs
+from infocurve.tabulation.averages import median_curve
 from infocurve.tabulation.results import Results
 
 _RANKS = [1, 3, 5]
@@ -36,7 +36,7 @@ def figure_2(results: Results) -> pd.DataFrame:
             "stability_limit": 2 / settings["rate"],
         }
         for rank in _RANKS:
-            curve = over_runs(rows[rows["rank"] == rank], "offset", ["value"], centre="median")
+            curve = median_curve(rows[rows["rank"] == rank], "offset")
             series.append(curve.assign(**shared, rank=rank, caveat=settings["caveat"]))
     return pd.concat(series, ignore_index=True)
 
@@ -107,6 +107,4 @@ def _all_runs(steps: pd.DataFrame, entropies: pd.DataFrame) -> Iterator[pd.DataF
     if "student" in steps:
         series.insert(0, ("likelihood ratio", "student", steps, steps["student"] - steps["teacher"]))
     for panel, name, rows, values in series:
-        curve = over_runs(rows.assign(value=values), "step", ["value"], centre="median")
-        # A crossing is one run's own step, with no other runs to take a median with.
-        yield curve[curve["runs"] == curve["runs"].max()].assign(panel=panel, series=name)
+        yield median_curve(rows.assign(value=values), "step").assign(panel=panel, series=name)

@@ -5,7 +5,7 @@ import pandas as pd
 
 from infocurve.plane.fano import fano_bound
 from infocurve.plane.gerber import gerber_bound
-from infocurve.tabulation.averages import kept_runs, over_runs
+from infocurve.tabulation.averages import kept_runs, mean_curve
 from infocurve.tabulation.results import Results
 
 
@@ -17,7 +17,7 @@ def figure_6(results: Results) -> pd.DataFrame:
         for style, (noise, rows) in enumerate(results.of("trajectories", settings).groupby("noise")):
             kept, count = kept_runs(rows)
             shared = {"classes": classes, "noise": noise, "style": style, "caveat": settings["caveat"]}
-            measured = over_runs(kept, "step", ["h_clean_given_pred", "h_label_given_pred"])
+            measured = mean_curve(kept, ["h_clean_given_pred", "h_label_given_pred"])
             series.append(measured.assign(**shared, kind="measured", series=f"p = {noise:g} ({count})"))
             # Symmetric noise has H(z) = Ψ(p).
             bound = gerber_bound(across, fano_bound(rows["noise"].iloc[0], classes), classes)

@@ -1,7 +1,8 @@
 """The figures that are grids of information planes.
 
-A row is a point of a `series`, whose `kind` is measured, chain, steps (of the chain), peak, ideal or bound.
-`row` and `column` place its panel, and `across` names the column on that panel's horizontal axis.
+A row is a point of a `series`. Its `kind` is measured (a mean), end (one run's last point), chain, steps
+(of the chain), peak, ideal or bound. `row` and `column` place its panel, and `across` names the column on
+that panel's horizontal axis.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +13,7 @@ import pandas as pd
 
 from infocurve.plane.chain import chain_coordinates, chain_peak, chain_time
 from infocurve.plane.fano import fano_bound
-from infocurve.tabulation.averages import kept_runs, over_runs
+from infocurve.tabulation.averages import kept_runs, mean_curve
 from infocurve.tabulation.results import Results
 
 _COORDINATES = ["h_pred", "error", "h_pred_given_label"]
@@ -109,7 +110,9 @@ def _by_penalty(results: Results, members: Sequence[Settings]) -> pd.DataFrame:
 
 def _measured(rows: pd.DataFrame, name: str, style: int) -> pd.DataFrame:
     keys = {"experiment": rows["experiment"].iloc[0], "noise": rows["noise"].iloc[0]}
-    return over_runs(rows, "step", _COORDINATES).assign(**keys, kind="measured", series=name, style=style)
+    mean = mean_curve(rows, _COORDINATES).assign(kind="measured")
+    ends = rows.loc[rows["step"] == rows["step"].max(), ["run", "step", *_COORDINATES]].assign(kind="end")
+    return pd.concat([mean, ends]).assign(**keys, series=name, style=style)
 
 
 def _references(settings: Settings, rows: pd.DataFrame, style: int, chain: bool) -> list[pd.DataFrame]:
