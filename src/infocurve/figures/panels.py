@@ -47,17 +47,13 @@ def draw_arrows(axes: Axes, x: np.ndarray, y: np.ndarray, colour: Any) -> None:
     travelled = np.cumsum(np.hypot(np.diff(x), np.diff(y)))
     if not len(travelled) or not travelled[-1] > 0:
         return
-    head = {
-        "arrowstyle": "-|>,head_length=0.65,head_width=0.22",
-        "color": colour,
-        "linewidth": 0,
-        "mutation_scale": 13,
-    }
+    head = {"arrowstyle": "-|>,head_length=0.7,head_width=0.24", "mutation_scale": 15}
+    head |= {"facecolor": colour, "edgecolor": "white", "linewidth": 0.5, "shrinkA": 0, "shrinkB": 0}
     for i in np.unique(np.searchsorted(travelled, np.array([0.12, 0.85]) * travelled[-1])):
         tail, tip = (
             (x[i] + share * (x[i + 1] - x[i]), y[i] + share * (y[i + 1] - y[i])) for share in (0.6, 0.62)
         )
-        axes.annotate("", tip, tail, arrowprops={**head, "shrinkA": 0, "shrinkB": 0})
+        axes.annotate("", tip, tail, arrowprops=head, zorder=4)
 
 
 def draw_chain(axes: Axes, points: pd.DataFrame, across: str, **style: Any) -> None:
