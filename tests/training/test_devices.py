@@ -30,9 +30,9 @@ def run(learner):
             learner.observe(step)
             learner.update(step)
         learner.observe(learner.steps)
-    assert {tensor.device for record in learner.log + learner.snapshots for tensor in record.values()} == {
-        META
-    }
+    assert {
+        tensor.device for record in (learner.log[-1], learner.snapshots[-1]) for tensor in record.values()
+    } == {META}
 
 
 @pytest.mark.parametrize(

@@ -19,9 +19,11 @@ def test_a_second_checkout_takes_everything_from_a_warm_cache(new_checkout, tmp_
     ]
     first.run(*targets)
     second.run(*targets)
-    # Every script that runs writes a log.
-    assert len(list(first.results.rglob("*.log"))) == 6
-    assert not list(second.results.rglob("*.log"))
+    executed = [
+        sum("Finished" in log.read_text() for log in each.results.rglob("*.log")) for each in (first, second)
+    ]
+    assert executed == [6, 0]
+    assert not first.planned(targets[0])[0] and not second.planned(targets[0])[0]
     entries = {(second.folder / target).resolve() for target in targets[:4]}
     assert len(entries) == 4
     assert {entry.parent for entry in entries} == {tmp_path / "cache"}

@@ -42,10 +42,11 @@ def extract_curvature(spec: Mapping[str, Any], inputs: Mapping[str, str], output
             if all(tensor.isfinite().all() for tensor in state.values()):
                 result = spectrum(model, torch.nn.functional.cross_entropy, data, **options, start=result)
                 values, residuals = result.values.cpu().numpy(), result.residuals.cpu().numpy()
+                # An entropy over only some of the eigenvalues above the threshold would be too high.
+                entropy = submanifold_entropy(values, settings["threshold"]) if result.converged else np.nan
             else:
-                values = residuals = np.full(settings["k"], np.nan)
+                values = residuals = entropy = np.full(settings["k"], np.nan)
             keys = {"experiment": spec["experiment"], "noise": spec["noise"], "run": run, "step": step}
             pairs = {"rank": np.arange(1, len(values) + 1), "value": values, "residual": residuals}
-            entropy = submanifold_entropy(values, settings["threshold"])
             tables.append(tidy(EIGENVALUES, **keys, **pairs, submanifold_entropy=entropy))
     write_table(pa.concat_tables(tables), output, spec, describe(chosen))

@@ -34,7 +34,9 @@ def array_errors(students: list[Student], teacher: Teacher, rows: NDArray, devic
         torch.from_numpy(np.ascontiguousarray(values)).to(device, torch.float32)
         for values in (unpack_bits(points, teacher.bits).T, teacher.targets(points)[0], shares)
     )
-    errors = torch.stack([student(x).sub_(y).square_().mul_(weights).sum() for student in students])
+    errors = x.new_empty(len(students))
+    for error, student in zip(errors, students, strict=True):
+        torch.sum(student(x).sub_(y).square_().mul_(weights), dim=0, out=error)
     return np.add.outer(errors.cpu().double().numpy(), [0, teacher.noise_variance])
 
 

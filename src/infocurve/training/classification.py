@@ -16,6 +16,7 @@ from infocurve.models.build import build
 from infocurve.schedule import logged_steps, thin
 from infocurve.seeds import Stream, seed
 from infocurve.training.optimizers import Optimizer, learning_rate
+from infocurve.training.records import Records
 
 _ORDER_GENERATOR = torch.Generator()
 
@@ -74,8 +75,7 @@ class Classifiers:
         self.snapshot_steps = thin(self.logged, spec["snapshots"])
         self._due = set(self.logged)
         self._epoch = -1
-        self.log: list[dict[str, Tensor]] = []
-        self.snapshots: list[dict[str, Tensor]] = []
+        self.log, self.snapshots = Records(len(self.logged)), Records(len(self.snapshot_steps))
 
     def update(self, step: int) -> None:
         epoch, batch = divmod(step, self._batches)
@@ -102,7 +102,7 @@ class Classifiers:
             }
         )
         if step in self.snapshot_steps:
-            self.snapshots.append({name: tensor.clone() for name, tensor in self.block.tensors().items()})
+            self.snapshots.append(self.block.tensors())
 
     def _shuffle(self, epoch: int) -> None:
         """Each run's rows in this epoch's order, and their labels: cheaper fetched now, run by run."""
@@ -131,8 +131,8 @@ class Classifiers:
             "moments": self._optimizer.moments,
             "random": torch.get_rng_state(),
             "cuda_random": torch.cuda.get_rng_state() if self._x.is_cuda else None,
-            "log": self.log,
-            "snapshots": self.snapshots,
+            "log": self.log.state_dict(),
+            "snapshots": self.snapshots.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -142,4 +142,5 @@ class Classifiers:
         torch.set_rng_state(state["random"])
         if self._x.is_cuda and state["cuda_random"] is not None:
             torch.cuda.set_rng_state(state["cuda_random"])
-        self.log, self.snapshots = state["log"], state["snapshots"]
+        self.log.load_state_dict(state["log"], self._x.device)
+        self.snapshots.load_state_dict(state["snapshots"], self._x.device)

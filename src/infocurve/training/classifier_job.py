@@ -18,7 +18,6 @@ from infocurve.seeds import Stream
 from infocurve.training.checkpoint import Checkpoint
 from infocurve.training.classification import Classifiers
 from infocurve.training.driver import drive
-from infocurve.training.records import by_run
 
 
 def train_classifiers(
@@ -33,7 +32,7 @@ def train_classifiers(
 
     keys = {"experiment": spec["experiment"], "noise": spec["noise"]}
     runs, steps, device = np.array(learner.runs)[:, None], np.array(learner.logged), describe(chosen)
-    log, snapshots = by_run(learner.log), by_run(learner.snapshots)
+    log, snapshots = learner.log.by_run(), learner.snapshots.by_run()
     y_true = noisy_labels(dataset.y_test, dataset.classes, spec["noise"], Stream.TEST_NOISE, learner.runs)
     with table_writer(outputs["predictions"], PREDICTIONS, spec, device) as writer:
         for run, labels, predictions in zip(learner.runs, y_true, log.pop("y_pred"), strict=True):

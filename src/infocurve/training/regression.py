@@ -11,6 +11,7 @@ from infocurve.data.teacher import Teacher, unpack_bits
 from infocurve.data.validation import fitted_examples
 from infocurve.models.build import build
 from infocurve.models.stacked import StackedMlp
+from infocurve.training.records import Records
 
 
 class Students:
@@ -39,14 +40,13 @@ class Students:
         self.at_crossing = {name: tensor.clone() for name, tensor in self.stack.tensors.items()}
         self.snapshot_steps = [*range(0, self.steps, self._training["snapshot_every"]), self.steps]
         self._due = set(self.snapshot_steps)
-        self.log: list[dict[str, Tensor]] = []
-        self.snapshots: list[dict[str, Tensor]] = []
+        self.log, self.snapshots = Records(self.steps + 1), Records(len(self.snapshot_steps))
 
     def observe(self, step: int) -> None:
         self._activations = self.stack.forward(self._x)
         outputs = self._activations[-1][:, 0]
         if step in self._due:
-            self.snapshots.append({name: tensor.clone() for name, tensor in self.stack.tensors.items()})
+            self.snapshots.append(self.stack.tensors)
             switch = self._training["switch"]
             if switch and step >= switch["after"]:
                 self.switched |= self._mse(outputs - self._clean) < switch["below"]
@@ -58,7 +58,7 @@ class Students:
                 "train_mse": train_mse,
                 "teacher_mse": teacher_mse,
                 "validation_mse": self._residuals[:, self._fitted :].square().mean(dim=1),
-                "switched": self.switched.clone(),
+                "switched": self.switched,
             }
         )
         # The crossing falls between snapshots, so each run keeps its latest weights until it has crossed.
@@ -90,10 +90,15 @@ class Students:
         ]
 
     def state_dict(self) -> dict[str, Any]:
-        return {"tensors": self._tensors(), "log": self.log, "snapshots": self.snapshots}
+        return {
+            "tensors": self._tensors(),
+            "log": self.log.state_dict(),
+            "snapshots": self.snapshots.state_dict(),
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for tensor, saved in zip(self._tensors(), state["tensors"], strict=True):
             tensor.copy_(saved)
-        self.log, self.snapshots = state["log"], state["snapshots"]
+        self.log.load_state_dict(state["log"], self._x.device)
+        self.snapshots.load_state_dict(state["snapshots"], self._x.device)
         self._follow_switch()

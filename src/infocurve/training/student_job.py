@@ -14,7 +14,6 @@ from infocurve.logs.tidy import tidy
 from infocurve.logs.weights import Tensors, write_weights
 from infocurve.training.checkpoint import Checkpoint
 from infocurve.training.driver import drive
-from infocurve.training.records import by_run
 from infocurve.training.regression import Students
 
 
@@ -32,7 +31,7 @@ def train_students(
         noise=[[teacher.noise_variance] for teacher in learner.teachers],
         run=np.array(learner.runs)[:, None],
         step=np.arange(learner.steps + 1),
-        **by_run(learner.log),
+        **learner.log.by_run(),
     )
     write_table(losses, outputs["losses"], spec, describe(chosen))
     write_weights(outputs["weights"], _snapshots(learner, spec["experiment"]), spec, describe(chosen))
@@ -41,7 +40,8 @@ def train_students(
 
 def _snapshots(learner: Students, experiment: str) -> Iterator[tuple[pa.Table, Tensors]]:
     """Each run's regular snapshots, with the one at its crossing in its place among them."""
-    stacks = by_run([*learner.snapshots, learner.at_crossing])
+    regular = learner.snapshots.by_run()
+    extra = {name: tensor.cpu().numpy()[:, None] for name, tensor in learner.at_crossing.items()}
     for member, teacher in enumerate(learner.teachers):
         steps, rows = np.unique(
             [*learner.snapshot_steps, int(learner.crossing_step[member])], return_index=True
@@ -49,4 +49,7 @@ def _snapshots(learner: Students, experiment: str) -> Iterator[tuple[pa.Table, T
         keys = tidy(
             pa.schema(KEYS), experiment=experiment, noise=teacher.noise_variance, run=teacher.run, step=steps
         )
-        yield keys, {name: stack[member, rows] for name, stack in stacks.items()}
+        yield (
+            keys,
+            {name: np.concatenate([regular[name][member], extra[name][member]])[rows] for name in regular},
+        )
