@@ -42,25 +42,27 @@ def underfitting_leaves_bound(results: Results, family: str) -> Iterator[Finding
 
 def overfitting_stays_on_bound(results: Results, family: str) -> Iterator[Finding]:
     for runs in results.classifiers(family):
-        underfit = [_settled(sweep.uncollapsed) for sweep in results.classifiers(UNDERFIT, runs.noise)]
-        if underfit:
+        sweep = [each.uncollapsed for each in results.classifiers(UNDERFIT, runs.noise)]
+        if sweep:
+            # ℓ1 is a cliff: runs end far above or below an overfit one's error, and meet it only in passing.
+            penalised = pd.concat(each.points for each in sweep)
             for column, labels in (("fano_gap", "noisy"), ("fano_gap_clean", "clean")):
-                pair = _at_same_error(_past_best(runs), pd.concat(underfit), column)
+                pair = _at_same_error(_past_best(runs), penalised, column)
                 measure = f"Gap at the same error, against {labels} labels (nats)"
-                yield Finding(measure, runs, holds=below(0), **against("underfit runs", *pair))
+                yield Finding(measure, runs, holds=below(0), **against("penalised runs, in passing", *pair))
+            ends = pd.concat(each.final for each in sweep)
+            stuck = means(ends.fano_gap[ends.error_clean > WELL_FIT].groupby("run").mean())
+            unmatched = against("runs that end underfit, at any error", means(runs.final.fano_gap), stuck)
+            yield Finding("Final gap (nats)", runs, holds=below(0), decisive=False, **unmatched)
 
         errors = runs.curves("error_clean")
         rise = means(errors.iloc[:, -1] - errors.min(axis=1)).estimate()
         yield Finding("Final ε̃ above the run's least", runs, rise, decisive=False)
-        spread = means(runs.final.error - runs.final.train_error).estimate()
-        yield Finding("Final test error above training error", runs, spread, decisive=False)
+        memorised = against("the true labelling, p", means(runs.final.train_error), runs.noise)
+        yield Finding("Final training error", runs, decisive=False, **memorised)
         yield Finding(
             "Final Fano gap (nats)", runs, holds=below(0.05), decisive=False, **gap_over_floor(runs)
         )
-
-
-def _settled(runs: Classifiers) -> pd.DataFrame:
-    return runs.points[runs.points.step >= runs.steps[-1] / 2]
 
 
 def _past_best(runs: Classifiers) -> pd.DataFrame:

@@ -24,22 +24,24 @@ STOPS: dict[str, dict[str, Any]] = {
 @styled()
 def draw_stopping(table: pd.DataFrame) -> Figure:
     """`table` holds the rows of the stopping table, and those of the plane, which have a `series`."""
-    figure = Figure(figsize=(10.5, 9.6))
-    rivals, factors, plane = np.ravel(figure.subfigures(3, squeeze=False))
+    figure = Figure(figsize=(10.5, 10.5))
+    rivals, factors, plane = np.ravel(figure.subfigures(3, squeeze=False, hspace=0.04))
     panels = zip(TASKS.items(), rivals.subplots(1, 2), factors.subplots(1, 2), strict=True)
     for (task, (level, told)), upper, lower in panels:
         rows = table[table.task == task]
         _draw_rivals(upper, rows, level)
         _draw_factors(lower, rows, level, told)
         headline(upper, task, "; ".join(filter(None, rows.caveat.unique())))
-    rivals.legend(*_entries(rivals.axes), loc="outside right center")
+    rivals.legend(*_entries(rivals.axes), loc="outside upper center", ncols=4)
 
     points = table[table.series.notna()]
     for axes, across in zip(plane.subplots(1, 2), ("h_pred", "error"), strict=True):
         _draw_plane(axes, points, across)
     handles, labels = _entries(plane.axes)
     marks = [Line2D([], [], color=INK, linestyle="", **style) for style in STOPS.values()]
-    plane.legend(handles + marks, [*labels, "the rule stops", "the best step"], loc="outside right center")
+    plane.legend(
+        handles + marks, [*labels, "the rule stops", "the best step"], loc="outside lower center", ncols=6
+    )
     footnote(
         figure,
         "Means over runs, with 95% intervals. The scale of excess error is logarithmic above 10%.",
@@ -59,7 +61,9 @@ def _draw_rivals(axes: Axes, rows: pd.DataFrame, level: str) -> None:
                 axes, places + 0.17 * (index - 1.5), shown, linestyle="", label=method, **series_style(index)
             )
     axes.set_xticks(range(len(conditions)), [f"{level} = {p:g}\n{size:,.0f} rows" for p, size in conditions])
-    _excess_axis(axes)
+    for boundary in np.arange(len(conditions) - 1) + 0.5:
+        axes.axvline(boundary, color=GREY, linewidth=0.4, alpha=0.5)
+    _excess_axis(axes, rows[rows.factor.fillna(1) == 1])
 
 
 def _draw_factors(axes: Axes, rows: pd.DataFrame, level: str, told: str) -> None:
@@ -79,9 +83,11 @@ def _draw_factors(axes: Axes, rows: pd.DataFrame, level: str, told: str) -> None
     axes.set(xscale="log", xlabel=f"{told} told to the rule, over the true {told}")
     axes.set_xticks(FACTORS, [f"{factor:g}" for factor in FACTORS])
     axes.xaxis.set_minor_locator(NullLocator())
-    _excess_axis(axes)
+    _excess_axis(axes, rule)
     if len(rule):
-        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+        axes.legend(
+            loc="lower left", bbox_to_anchor=(0, 1), ncols=len(levels), handlelength=2.6, fontsize=7.5
+        )
 
 
 def _draw_excess(axes: Axes, places: np.ndarray, rows: pd.DataFrame, **style: Any) -> None:
@@ -89,8 +95,12 @@ def _draw_excess(axes: Axes, places: np.ndarray, rows: pd.DataFrame, **style: An
     axes.vlines(places, rows.low, rows.high, color=style["color"], linewidth=1)
 
 
-def _excess_axis(axes: Axes) -> None:
-    axes.set_yscale("symlog", linthresh=0.1)
+def _excess_axis(axes: Axes, rows: pd.DataFrame) -> None:
+    axes.set_yscale("symlog", linthresh=0.1, linscale=0.7)
+    axes.set_yticks([0, 0.05, 0.1, 0.3, 1, 3, 10, 30])
+    axes.set_ylim(
+        np.fmin(rows.low.min(), 0) - 0.01, 1.3 * np.fmax(rows[["value", "high"]].max(axis=None), 0.1)
+    )
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.axhline(0, color=GREY, linewidth=0.7)
     axes.set_ylabel("clean test error above\nthe best step's")
