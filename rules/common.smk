@@ -33,6 +33,11 @@ LOGS = RESULTS / "logs"
 CACHING = bool(os.environ.get("SNAKEMAKE_OUTPUT_CACHE"))
 GPUS = int(settings.device != "cpu")
 
+# glibc hands a step's freed activations back to the kernel, only to fault them in again at the next step.
+# That took almost half of a DenseNet's time.
+os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(2**25))
+os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**30))
+
 if workflow.is_main_process:
     logger.info(f"infocurve: scale {settings.scale}, device {settings.device}, writing to {RESULTS}")
 
