@@ -50,6 +50,11 @@ def overfitting_stays_on_bound(results: Results, family: str) -> Iterator[Findin
                 pair = _at_same_error(_past_best(runs), penalised, column)
                 measure = f"Gap at the same error, against {labels} labels (nats)"
                 yield Finding(measure, runs, holds=below(0), **against("penalised runs, in passing", *pair))
+            late = _at_same_error(
+                _past_best(runs), penalised[penalised.step >= penalised.step.max() / 2], "fano_gap"
+            )
+            settled = against("penalised runs, in the second half of training", *late)
+            yield Finding("Gap at the same error (nats)", runs, holds=below(0), decisive=False, **settled)
             ends = pd.concat(each.final for each in sweep)
             stuck = means(ends.fano_gap[ends.error_clean > WELL_FIT].groupby("run").mean())
             unmatched = against("runs that end underfit, at any error", means(runs.final.fano_gap), stuck)

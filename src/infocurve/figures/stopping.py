@@ -98,9 +98,7 @@ def _draw_excess(axes: Axes, places: np.ndarray, rows: pd.DataFrame, **style: An
 def _excess_axis(axes: Axes, rows: pd.DataFrame) -> None:
     axes.set_yscale("symlog", linthresh=0.1, linscale=0.7)
     axes.set_yticks([0, 0.05, 0.1, 0.3, 1, 3, 10, 30])
-    axes.set_ylim(
-        np.fmin(rows.low.min(), 0) - 0.01, 1.3 * np.fmax(rows[["value", "high"]].max(axis=None), 0.1)
-    )
+    axes.set_ylim(np.fmin(rows.low.min(), 0) - 0.01, 1.3 * np.nanmax([*rows.value, *rows.high, 0.1]))
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.axhline(0, color=GREY, linewidth=0.7)
     axes.set_ylabel("clean test error above\nthe best step's")
