@@ -4,6 +4,7 @@ import random
 import signal
 import subprocess
 
+import pandas as pd
 import pytest
 
 pytestmark = pytest.mark.dag
@@ -52,11 +53,13 @@ def test_a_truncated_shard_fails_the_job_by_name(rerun):
 def test_a_run_killed_ten_times_ends_with_the_same_tables(new_checkout, finished):
     checkout, moments, kills = new_checkout(), random.Random(0), 0
     config = {"scale": "test", "device": "cpu", "checkpoint_seconds": 1}
-    targets = ["results/test/plane/trajectories.parquet", "results/test/curvature/runs.parquet"]
+    tables = {"spirals_tanh": "plane/trajectories", "mnist_relu": "plane/trajectories"}
+    tables |= {"teacher_student": "curvature/runs"}
+    targets = [f"results/test/experiments/{name}/{table}.parquet" for name, table in tables.items()]
     for _ in range(10):
         process = checkout.start("--cores", "8", *targets, config=config, start_new_session=True)
         with contextlib.suppress(subprocess.TimeoutExpired):
-            process.communicate(timeout=moments.uniform(2, 9))
+            process.communicate(timeout=moments.uniform(1.5, 7))
         if process.returncode is None:
             os.killpg(process.pid, signal.SIGKILL)
             process.communicate()
@@ -64,5 +67,11 @@ def test_a_run_killed_ten_times_ends_with_the_same_tables(new_checkout, finished
         checkout.snakemake("--unlock", config=config)
     checkout.snakemake("--cores", "8", *targets, config=config)
     assert kills
-    for pattern in "plane/*.parquet", "curvature/*.parquet":
-        checkout.assert_same_numbers(finished, pattern)
+    checkout.assert_same_numbers(finished, "runs/**/*.parquet")
+    for name, table in checkout.tables("experiments/*/*/*.parquet").items():
+        _, experiment, whole = name.split("/", 2)
+        expected = pd.read_parquet(finished.results / whole)
+        expected = expected[expected["experiment"] == experiment]
+        pd.testing.assert_frame_equal(
+            table, expected.reset_index(drop=True), check_exact=True, check_dtype=False
+        )

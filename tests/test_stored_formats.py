@@ -1,0 +1,60 @@
+"""What a release stored opens in every later one. The files in formats/ are never made again."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+import yaml
+
+from infocurve.config.load import load
+from infocurve.data.dataset import Dataset
+from infocurve.errors import InputError
+from infocurve.extraction.student_error import extract_test_error
+from infocurve.extraction.trajectory import extract_trajectory
+from infocurve.logs.parquet import read_table
+from infocurve.logs.weights import read_weights
+from infocurve.pipeline.location import workflow_folder
+
+V1 = Path(__file__).parent / "formats/workflow_v1"
+CONFIG = yaml.safe_load((V1 / "config.yaml").read_text())
+
+
+def test_a_config_of_version_1_loads():
+    assert load(workflow_folder() / "config", CONFIG).experiments["student"].data.bits == 8
+
+
+def test_a_classifiers_files_of_version_1_tell_one_story(spec_of, tmp_path):
+    inputs = {name: V1 / f"classifier_{name}.parquet" for name in ("predictions", "losses")}
+    outputs = {name: tmp_path / name for name in ("trajectory", "confusions")}
+    spec = spec_of("trajectory", "0-1", 0.2, **CONFIG["experiments"]["classifier"])
+    extract_trajectory(spec, inputs | {"data": V1 / "dataset.npz"}, outputs)
+    final, data = pd.read_parquet(outputs["trajectory"]).query("step == 4"), Dataset.load(V1 / "dataset.npz")
+    errors = []
+    for _, _, tensors in read_weights(V1 / "classifier_weights.parquet"):
+        first, first_bias, second, second_bias = (tensor[-1] for tensor in tensors.values())
+        logits = (
+            np.tanh(data.x_test @ first.reshape(3, 2).T + first_bias) @ second.reshape(3, 3).T + second_bias
+        )
+        errors.append((logits.argmax(axis=1) != data.y_test).mean())
+    assert final["error_clean"].tolist() == pytest.approx(errors)
+
+
+def test_shards_of_version_1_are_still_their_teachers(spec_of, tmp_path):
+    inputs = {name: V1 / f"student_{name}.parquet" for name in ("losses", "weights")}
+    spec = spec_of("array_error", **CONFIG["experiments"]["student"])
+    extract_test_error(spec, inputs | {"shards": [V1 / "shards"]}, tmp_path / "exact", "cpu")
+    extract_test_error(spec, inputs, tmp_path / "array", "cpu")
+    # At 8 bits the array is every input, labelled by today's teacher.
+    exact, array = (pd.read_parquet(tmp_path / name)["test_mse_clean"] for name in ("exact", "array"))
+    np.testing.assert_allclose(exact, array, rtol=1e-5)
+
+
+def test_a_later_format_is_refused_by_name(tmp_path):
+    table = pq.read_table(V1 / "student_losses.parquet")
+    later = table.replace_schema_metadata({"infocurve": json.dumps({"format_version": 99})})
+    pq.write_table(later, tmp_path / "later.parquet")
+    with pytest.raises(InputError, match=r"later\.parquet is in format 99"):
+        read_table(tmp_path / "later.parquet")
