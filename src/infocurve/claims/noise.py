@@ -48,8 +48,8 @@ def peak_moves_right(results: Results, family: str) -> Iterator[Finding]:
 def ends_on_bound(results: Results, family: str) -> Iterator[Finding]:
     for runs in results.classifiers(family):
         yield from _end_findings(runs.kept)
-        for finding in _end_findings(runs):
-            yield replace(finding, variant="discarded runs included")
+        if len(runs.kept.final) < len(runs.final):
+            yield from (replace(each, variant="discarded runs included") for each in _end_findings(runs))
         if runs.noise:
             gap = means(runs.kept.final.fano_gap_clean).estimate()
             yield Finding("Final Fano gap against clean labels", runs, gap, below(0.05), decisive=False)

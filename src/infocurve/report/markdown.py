@@ -45,7 +45,7 @@ def _evidence(row: pd.Series) -> dict[str, str]:
     control = f", {row.control_name} ({number(row.measured)} against {number(row.control)})"
     return {
         "Statistic": row.measure + (control if row.control_name else ""),
-        "On": row.case,
+        "On": f"{row.case} ({row.caveat})" if row.caveat else row.case,
         "Value, 95% interval": f"{number(row.value)} {interval(row.low, row.high)}",
         "Needs": f"{row.side} {number(row.threshold)}",
         "Runs": str(row.runs),
