@@ -113,6 +113,11 @@ experiments:
   spirals_slow: {target: report, extends: spirals, training: {rate: 0.01, min_rate: 0.001}}
   spirals_sgd: {target: report, extends: spirals, training: {optimizer: sgd, min_rate: 0.1}}
   mnist_sgd: {target: report, extends: mnist, training: {optimizer: sgd, rate: 0.1, min_rate: 0.1}}
+  # Table 1's sigmoid and ReLU spirals rarely converge. Is it the initialisation, or the rate?
+  spirals_sigmoid_glorot: {target: report, extends: spirals_sigmoid, model: {init: glorot}}
+  spirals_sigmoid_steady: {target: report, extends: spirals_sigmoid, training: {rate: 0.01, min_rate: 0.01}}
+  spirals_relu_glorot: {target: report, extends: spirals_relu, model: {init: glorot}}
+  spirals_relu_steady: {target: report, extends: spirals_relu, training: {rate: 0.01, min_rate: 0.01}}
   spirals_l1_noisy: {target: report, extends: underfit, noise: [0.2]}
 
   # Curvature: the claims' controls and variants.

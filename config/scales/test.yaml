@@ -52,7 +52,12 @@ experiments:
     sweep: {data.train: [500]}
   # These variants only repeat code paths that the others take.
   spirals_slow: {target: null}
+  spirals_sigmoid_glorot: {target: null}
+  spirals_sigmoid_steady: {target: null}
+  spirals_relu_glorot: {target: null}
+  spirals_relu_steady: {target: null}
   mnist_sgd: {target: null}
+  teacher_fisher: {target: null}
   teacher_init: {target: null}
   teacher_rate: {target: null}
   teacher_deviation: {target: null}

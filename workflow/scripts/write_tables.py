@@ -10,4 +10,8 @@ with job(snakemake) as spec:
     from infocurve.tabulation.results import Results
     from infocurve.tabulation.tables import write_tables
 
-    write_tables(Results.read(dict(snakemake.input.items()), spec["alpha"]), Path(snakemake.output.tables[0]).parent, spec)
+    write_tables(
+        Results.read(dict(snakemake.input.items()), spec["alpha"]),
+        Path(snakemake.output.tables[0]).parent,
+        spec,
+    )

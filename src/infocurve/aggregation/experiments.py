@@ -17,8 +17,8 @@ log = logging.getLogger(__name__)
 # The first paper's Tables 1 and 2.
 PAPER_ACCURACY = {
     "spirals_tanh": 0.997,
-    "spirals_sigmoid": 0.996,
-    "spirals_relu": 0.978,
+    **dict.fromkeys(["spirals_sigmoid", "spirals_sigmoid_glorot", "spirals_sigmoid_steady"], 0.996),
+    **dict.fromkeys(["spirals_relu", "spirals_relu_glorot", "spirals_relu_steady"], 0.978),
     "mnist_tanh": 0.971,
     "mnist_sigmoid": 0.963,
     "mnist_relu": 0.991,

@@ -26,6 +26,11 @@ LENET = {"mnist_relu": "LeNet-5"}
 DENSENETS = {"cifar10_densenet": "DenseNet", "cifar100_densenet": "DenseNet-BC"}
 PLAIN_SGD = {"spirals_sgd": "plain SGD", "mnist_sgd": "LeNet-5, plain SGD"}
 CLASSIFIER_VARIANTS = LENET | {"spirals_glorot": "Glorot init", "spirals_slow": "a lower rate"} | PLAIN_SGD
+TABLE_1_VARIANTS = {
+    f"spirals_{activation}_{suffix}": change
+    for activation in ("sigmoid", "relu")
+    for suffix, change in {"glorot": "Glorot init", "steady": "a constant rate of 0.01"}.items()
+}
 DEVIATION = "spreads as standard deviations"
 STUDENT_VARIANTS = {
     "teacher_deviation": DEVIATION,
@@ -138,7 +143,7 @@ CLAIMS = (
         "plane_fig7",
         accuracy.accuracy_matches,
         TABLE_1,
-        DENSENETS,
+        DENSENETS | TABLE_1_VARIANTS,
     ),
     Claim(
         "P12",

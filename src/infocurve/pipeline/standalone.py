@@ -9,7 +9,7 @@ from infocurve.pipeline.plan import Plan
 from infocurve.pipeline.specs import Spec, Specs
 
 
-def standalone_spec(rule: str, block: str = "0-0", noise: float = 0, **experiment: Any) -> Spec:
+def standalone_spec(rule: str, block: str = "0-0", noise: float = 0, /, **experiment: Any) -> Spec:
     """`rule` names a method of `Specs`; `experiment` is a config entry, which may extend the paper's."""
     root = workflow_folder()
     config = load(root / "config", {"scale": "paper", "experiments": {"standalone": experiment}})
