@@ -11,10 +11,10 @@ default-resources:
   # slurm_account: my_account
   # slurm_partition: cpu
 set-resources:
-  train_classifier: &gpu_jobs {
-    # slurm_partition: gpu,
-    # gpu_model: a100,
-  }
+  train_classifier: &gpu_jobs
+    tasks: 1
+    # slurm_partition: gpu
+    # gpu_model: a100
   train_student: *gpu_jobs
   extract_classifier_curvature: *gpu_jobs
   extract_student_curvature: *gpu_jobs

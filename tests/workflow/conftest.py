@@ -37,7 +37,7 @@ class Checkout:
     def edit(self, path, old, new):
         text = (self.folder / path).read_text()
         assert old in text
-        (self.folder / path).write_text(text.replace(old, new))
+        (self.folder / path).write_text(text.replace(old, new, 1))
 
     def start(self, *arguments, config=None, **options):
         if config is not None:

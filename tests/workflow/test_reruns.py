@@ -61,7 +61,7 @@ def test_a_change_to_an_estimator_or_a_threshold_trains_nothing(rerun):
 
 
 def test_a_change_to_a_model_retrains_what_uses_it(rerun):
-    rerun.edit("src/infocurve/models/lenet.py", "84", "85")
+    rerun.edit("src/infocurve/models/lenet.py", "padding=2", "padding=3")
     assert rerun.planned()[1] == {
         "mnist_relu/0/0-0",
         "mnist_relu/0.2/0-0",
