@@ -10,14 +10,14 @@ def plan(**overrides):
     return Plan(load(workflow_folder() / "config", {"scale": "paper", **overrides}))
 
 
-def test_requests_follow_the_jobs_size_and_double_on_a_retry():
+def test_requests_follow_the_jobs_size_and_grow_on_a_retry():
     requests = Requests(plan())
     small, large = (
         SimpleNamespace(experiment=name, block="0-0") for name in ("mnist_relu", "cifar100_densenet")
     )
     for request in requests.minutes, requests.megabytes:
         assert request(small, 1) < request(large, 1)
-        assert request(large, 3) == 4 * request(large, 1)
+        assert request(large, 1) < request(large, 2) < request(large, 4) <= 4 * request(large, 1)
 
 
 def test_tiny_nets_train_in_blocks_and_the_others_singly():

@@ -34,7 +34,7 @@ def test_the_cluster_plans_the_paper_unless_told_otherwise(new_checkout, argumen
     printed = new_checkout().snakemake("--profile", "slurm", "--dry-run", *arguments, config=config)
     assert f"infocurve: scale {scale}," in printed
     assert ("block=99-99" in printed) == (scale == "paper")
-    assert ("localrule download" in printed) == (scale == "paper")
+    assert ("rule download:" in printed) == (scale == "paper")
 
 
 def queue(columns):

@@ -1,4 +1,4 @@
-"""The memory and time that a job asks a cluster for. Both follow its size, and double with each attempt.
+"""The memory and time that a job asks a cluster for. Both follow its size, and grow with each attempt.
 
 The estimates are rough on purpose: a training job that runs out of time continues from its checkpoint.
 """
@@ -46,17 +46,22 @@ class Requests:
             needed = _examples(experiment) * (8 * _input_values(experiment) + 16 * runs)
             if isinstance(experiment.model, DenseNet | Factory):  # activations kept for the backward pass
                 needed += experiment.training.batch_size * getattr(experiment.model, "depth", 100) * 500_000
-        return (_TORCH_MB + math.ceil(needed / 1e6)) << (attempt - 1)
+        return _megabytes(_TORCH_MB + needed / 1e6, attempt)
 
     def shard_minutes(self, wildcards: Any, attempt: int) -> int:
         return _minutes(0, attempt)
 
     def shard_megabytes(self, wildcards: Any, attempt: int) -> int:
-        return 500 << (attempt - 1)
+        return _megabytes(500, attempt)
 
 
 def _minutes(seconds: float, attempt: int) -> int:
-    return (_START_MINUTES + math.ceil(2 * seconds / 60)) << (attempt - 1)
+    return (_START_MINUTES + math.ceil(2 * seconds / 60)) * attempt
+
+
+def _megabytes(first: float, attempt: int) -> int:
+    """Gently: most retries follow a preemption, and a request that outgrows every node is refused."""
+    return math.ceil(first * (attempt + 1) / 2)
 
 
 def _snapshots(experiment: TeacherStudent) -> int:
