@@ -16,7 +16,7 @@ include: "rules/report.smk"
 
 rule all_figures:
     """Every figure and table of both papers."""
-    default_target: True
+    default_target: not settings.select
     input:
         expand(RESULTS / "figures/{figure}.png", figure=sorted(FIGURES)),
         rules.write_tables.output,
@@ -25,5 +25,6 @@ rule all_figures:
 
 rule experiments:
     """The experiments in `select`, each with its own figure."""
+    default_target: bool(settings.select)
     input:
         own_figures,

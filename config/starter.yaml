@@ -18,7 +18,7 @@ experiments:
 
     model: {kind: mlp, hidden: [64], activation: relu}
     # model: {kind: lenet5}
-    # model: {kind: "torchvision.models:resnet18", args: {num_classes: 10}}
+    # model: {kind: "torchvision.models:resnet18", args: {num_classes: 10}}    # wants data.channels: 3
     # model: {kind: "my_models:build"}    # build() in my_models.py, in this folder
 
     training: {optimizer: adam, rate: 0.001, batch_size: 128, epochs: 10}

@@ -14,10 +14,14 @@ def test_a_run_is_flagged_by_its_last_step_and_its_own_threshold():
         ("a", 1, 0.01, 1.0), ("a", 1, 0.6, 0.0),
         ("b", 0, 0.6, 1.0), ("b", 0, 0.6, 1.0),
     ]  # fmt: skip
-    table = pd.DataFrame(rows, columns=["experiment", "run", "error_clean", "h_pred"]).assign(noise=0.0)
+    table = pd.DataFrame(rows, columns=["experiment", "run", "error_clean", "h_pred"]).assign(
+        noise=0.0, train_loss=1.0
+    )
     flagged = flag_endings(table, {"a": 0.05, "b": None})
     assert flagged["converged"].tolist() == [True, True, False, False, True, True]
     assert flagged["collapsed"].tolist() == [False, False, True, True, False, False]
+    table.loc[5, "train_loss"] = np.nan
+    assert flag_endings(table, {"a": 0.05, "b": None})["converged"].tolist() == [True] * 2 + [False] * 4
 
 
 def test_when_no_run_converged_all_are_drawn_and_it_is_said():

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from itertools import takewhile
 from pathlib import Path
 from typing import Annotated
 
@@ -17,7 +18,8 @@ _STARTERS = {"infocurve.yaml": "config/starter.yaml", "slurm/config.yaml": "slur
 def run(context: typer.Context) -> None:
     """Run the workflow in this folder: infocurve run [TARGET] [Snakemake's options].
 
-    TARGET is all_figures (the default), report or experiments. For example:
+    TARGET is all_figures, report or experiments: by default the last if the config has a `select`, and
+    otherwise the first. For example:
 
     infocurve run experiments --configfile infocurve.yaml
     """
@@ -28,6 +30,10 @@ def snakemake_arguments(given: list[str]) -> list[str]:
     flags = {argument.split("=")[0] for argument in given}
     if "slurm" in given and "--profile" in flags and not Path("slurm").exists():
         raise InputError("there is no slurm/ profile in this folder. `infocurve init` writes one to edit.")
+    for position, argument in enumerate(given):
+        if argument in {"--configfile", "--configfiles"}:
+            for name in takewhile(lambda each: not each.startswith("-"), given[position + 1 :]):
+                _check_config_file(Path(name))
     # On a cluster, --cores would cap the cores of all jobs together.
     local = (
         not flags & {"--profile", "--executor", "-e", "--jobs", "-j"}
@@ -39,6 +45,21 @@ def snakemake_arguments(given: list[str]) -> list[str]:
         str(workflow_folder() / "Snakefile"),
         *given,
     ]
+
+
+def _check_config_file(path: Path) -> None:
+    """Snakemake would answer with a traceback, or without the line."""
+    import yaml
+
+    try:
+        with path.open("rb") as file:
+            yaml.compose(file)
+    except OSError as error:
+        raise InputError(
+            f"--configfile {path}: {error.strerror}. (A target goes before --configfile.)"
+        ) from error
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {error}") from error
 
 
 def init(folder: Annotated[Path, typer.Argument(help="Where to write.")] = Path()) -> None:

@@ -1,5 +1,6 @@
 """Where an image set's files are. The planner asks too, so this imports nothing heavy."""
 
+import glob
 from pathlib import Path
 
 from infocurve.errors import InputError
@@ -23,15 +24,16 @@ def published_files(name: str, data_dir: Path) -> list[Path]:
 
 def own_files(folder: Path) -> list[Path]:
     """A user's image set: arrays, or else pictures in a folder per class."""
-    files = _first_complete(folder, _ARRAYS) or sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in PICTURES
-        and not any(p.startswith(".") for p in path.relative_to(folder).parts)
-    )
+    files = _first_complete(folder, _ARRAYS) or _pictures(folder)
     if not files:
         raise InputError(f"{folder} holds neither train.npz and test.npz, nor IDX files, nor pictures.")
     return files
+
+
+def _pictures(folder: Path) -> list[Path]:
+    # Unlike pathlib's, this glob follows links to folders and skips hidden files.
+    paths = (folder / name for name in glob.iglob("**/*", root_dir=folder, recursive=True))
+    return sorted(path for path in paths if path.suffix.lower() in PICTURES)
 
 
 def _first_complete(folder: Path, layouts: list[list[str]]) -> list[Path]:

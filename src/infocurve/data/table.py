@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from infocurve.data.dataset import Dataset, check_size
 from infocurve.data.split import split
 from infocurve.errors import InputError
+from infocurve.logs.cells import warn_of_lookalikes
 from infocurve.logs.parquet import read_table
 from infocurve.logs.text import column_name, read_text_table
 
@@ -21,11 +22,7 @@ def table(
 ) -> Dataset:
     """Numbers are standardised by the training rows. `categorical` columns become one feature a value."""
     (path,) = files
-    cells = (
-        read_table(path).to_pandas().rename(columns=column_name)
-        if _is_parquet(path)
-        else read_text_table(path)
-    )
+    cells = _read_parquet(path) if path.suffix.lower() in {".parquet", ".pq"} else read_text_table(path)
     label, drop, categorical = column_name(label), [*map(column_name, drop)], [*map(column_name, categorical)]
     for name in [label, *drop, *categorical]:
         if name not in cells:
@@ -51,17 +48,24 @@ def table(
     return Dataset(x[train], labels[train], x[test], labels[test], names)
 
 
-def _is_parquet(path: Path) -> bool:
-    return path.suffix.lower() in {".parquet", ".pq"}
+def _read_parquet(path: Path) -> pd.DataFrame:
+    cells: pd.DataFrame = read_table(path).to_pandas().reset_index(drop=True).rename(columns=column_name)
+    if len(repeated := cells.columns[cells.columns.duplicated()]):
+        raise InputError(f"{path} has more than one column named {repeated[0]!r}. Rename one of them.")
+    return cells
 
 
 def _classes(column: pd.Series, path: Path) -> tuple[NDArray, NDArray]:
     """The classes' names, and each row's class. `1` and `1.0` are one class."""
-    if column.isna().any():
-        raise InputError(f"{path}: the label {column.name!r} is empty in {_first(column.isna())}.")
     numbers = pd.to_numeric(column, errors="coerce")
+    # Beside numbers, NA is a gap. Beside names, it is one more.
+    gaps = column.isna() | (_spelled_missing(column) & numbers.notna().any())
+    if gaps.any():
+        raise InputError(f"{path}: the label {column.name!r} is empty in {_first(gaps)}.")
     if not np.isfinite(numbers).all():
-        return np.unique(column.to_numpy(str), return_inverse=True)
+        names, labels = np.unique(column.to_numpy(str), return_inverse=True)
+        warn_of_lookalikes(names.tolist(), str(path))
+        return names, labels
     if (fractional := numbers % 1 != 0).any():
         raise InputError(
             f"{path}: the label {column.name!r} is {numbers[fractional].iloc[0]} in {_first(fractional)}."
@@ -72,13 +76,13 @@ def _classes(column: pd.Series, path: Path) -> tuple[NDArray, NDArray]:
 
 
 def _standardised(column: pd.Series, train: NDArray, missing: str, path: Path) -> NDArray[np.float32]:
-    numbers = pd.to_numeric(column, errors="coerce").astype(float)
-    unread = column[~np.isfinite(numbers)].dropna().astype(str)
-    if len(text := unread[~unread.str.casefold().isin(_MISSING)]):
+    numbers = pd.to_numeric(column, errors="coerce").astype(float).where(column.notna())
+    text = column.notna() & ~np.isfinite(numbers)
+    if text.any() and (text := text & ~_spelled_missing(column)).any():
         raise InputError(
-            f"{path}: column {column.name!r} holds {text.iloc[0]!r} in data row {text.index[0] + 1},"
-            " which is not a number such as 1234.5. Correct it, or list the column under data.categorical"
-            " or data.drop."
+            f"{path}: column {column.name!r} holds {str(column[text].iloc[0])!r} in {_first(text)}. Save numbers"
+            " like 1234.5, with a decimal point and no grouping. A column that isn't numbers goes under"
+            " data.categorical or data.drop."
         )
     if numbers.isna().any() and (missing == "refuse" or numbers.iloc[train].isna().all()):
         raise InputError(
@@ -86,7 +90,13 @@ def _standardised(column: pd.Series, train: NDArray, missing: str, path: Path) -
             f" {_first(numbers.isna())}. Set data.missing: median to fill them, or list it under data.drop."
         )
     values = numbers.fillna(numbers.iloc[train].median()).to_numpy()
-    return np.asarray((values - values[train].mean()) / (values[train].std() or 1), dtype=np.float32)
+    # A constant column's deviation is rounding error, not zero.
+    deviation = values[train].std() if np.ptp(values[train]) else 1
+    return np.asarray((values - values[train].mean()) / deviation, dtype=np.float32)
+
+
+def _spelled_missing(column: pd.Series) -> pd.Series:
+    return column.astype(str).str.casefold().isin(_MISSING)
 
 
 def _one_hot(column: pd.Series, path: Path) -> NDArray[np.float32]:

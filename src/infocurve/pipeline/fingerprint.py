@@ -5,10 +5,10 @@ Only the syntax tree counts. Comments, docstrings, layout and file times can cha
 
 import ast
 import hashlib
-import sys
 from collections.abc import Iterator
 from functools import cache
 from importlib.machinery import PathFinder
+from importlib.util import find_spec
 from pathlib import Path
 
 from infocurve.errors import InputError
@@ -38,7 +38,7 @@ def fingerprint(script: Path, *references: str) -> str:
 def root_of(module: str) -> Path:
     """The folder on the import path, or the working folder, that holds `module`."""
     top = module.split(".")[0]
-    spec = PathFinder.find_spec(top, [*sys.path, str(Path.cwd())])
+    spec = find_spec(top) or PathFinder.find_spec(top, [str(Path.cwd())])
     if spec is None:
         raise InputError(f"no module named {top} is installed, or is in the working folder.")
     return Path(next(iter(spec.submodule_search_locations or [spec.origin or ""]))).parent

@@ -45,7 +45,7 @@ class Specs:
         self._plan, self._settings, self._scripts = plan, plan.settings, scripts
         self._experiments = {name: e.model_dump(mode="json") for name, e in plan.config.experiments.items()}
         self._published = {name: e.model_dump(mode="json") for name, e in published.experiments.items()}
-        for name in plan.classifiers:  # a mistyped `module:factory` is told before any job starts
+        for name in plan.classifiers:  # a mistyped module is told before any job starts
             self.code("train_classifier", self._model(name)["factory"])
 
     def code(self, script: str, *references: str) -> Spec:
