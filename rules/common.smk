@@ -1,14 +1,17 @@
 import os
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
 from infocurve.config.load import load
 from infocurve.errors import InputError
+from infocurve.pipeline.endings import errors_since
 from infocurve.pipeline.plan import Plan
 from infocurve.pipeline.requests import Requests
 from infocurve.pipeline.specs import FIGURES, Specs
 
+STARTED = time.time()
 ROOT = Path(workflow.basedir)
 ENVIRONMENT = ROOT / "envs/environment.yaml"
 
@@ -46,6 +49,15 @@ onstart:
     # The limit on jobs a second leaves a repeating timer behind for every finished job. Together they took a
     # tenth of the CPU, and no job here starts fast enough to reach the limit.
     workflow.scheduler.job_rate_limiter = None
+
+
+onsuccess:
+    logger.info(f"infocurve: the results are in {RESULTS}")
+
+
+onerror:
+    for line in errors_since(LOGS, STARTED):
+        print(line, file=sys.stderr)
 
 
 wildcard_constraints:

@@ -31,6 +31,7 @@ def tanh(**settings):
         ({"shards": {"experiment": "mnist_relu"}}, "shards.experiment must name"),
         ({"experiments": {"../up": {}}}, "characters that are not allowed"),
         (tanh(noise=[0, 1.5]), "spirals_tanh.noise must be at least 0 and, for labels, less than 1; got 1.5"),
+        (tanh(model={"kind": "lenet5"}), "lenet5 needs images"),
         (tanh(runs=0), "spirals_tanh.runs must be greater than 0"),
         (tanh(model={"hiden": [3]}), "model.hiden is unknown. Did you mean hidden? Allowed: kind, hidden,"),
         (tanh(model={"kind": "densenet", "depth": 12}), "model: depth must be 4 more than a multiple of 3"),
@@ -54,6 +55,14 @@ def test_numbers_that_yaml_or_the_command_line_leave_as_text_are_numbers():
     loaded = config(**tanh(runs="7", noise="0.1", sweep={"training.l1": ["1e-3"]}))
     experiment = loaded.experiments["spirals_tanh_0.001"]
     assert (experiment.runs, experiment.noise, experiment.training.l1) == (7, [0.1], 0.001)
+
+
+def test_null_exponents_and_home_are_read_as_people_mean_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    model = {"kind": "a:b", "args": {"p": "1e-1", "name": "e5"}}
+    loaded = config(shards={"steps": "null"}, data_dir="~/", **tanh(model=model))
+    assert (loaded.settings.shards.steps, loaded.settings.data_dir) == (None, tmp_path)
+    assert loaded.experiments["spirals_tanh"].model.args == {"p": 0.1, "name": "e5"}
 
 
 def test_the_users_settings_win_over_the_scale_which_wins_over_the_paper():

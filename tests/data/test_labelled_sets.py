@@ -106,7 +106,7 @@ def test_pickles_are_never_opened(tmp_path):
         published("cifar100", published_files("cifar100", tmp_path), None, None, None)
 
 
-@pytest.mark.parametrize("parts", [[""], ["train", "Test"]])
+@pytest.mark.parametrize("parts", [[""], ["train", "Test"], ["Training", "validation"]])
 def test_pictures_take_their_label_from_their_folder(tmp_path, parts):
     for part in parts:
         for name, grey in {"cat": 10, "猫 2": 200}.items():
@@ -121,6 +121,22 @@ def test_pictures_take_their_label_from_their_folder(tmp_path, parts):
     (tmp_path / parts[0] / "cat/broken.jpg").write_bytes(b"not a picture")
     with pytest.raises(InputError, match=r"broken\.jpg"):
         own_images(tmp_path, own_files(tmp_path), 8, None, 0.2, None, None)
+
+
+def test_linked_classes_count_and_doubtful_pictures_are_refused(tmp_path):
+    def read(folder):
+        return own_images(tmp_path / folder, own_files(tmp_path / folder), 4, None, 0.4, None, None)
+
+    for folder in "set/a", "set/b", "elsewhere/a", "elsewhere/b":
+        (tmp_path / folder).mkdir(parents=True)
+        Image.new("L", (4, 4)).save(tmp_path / folder / "0.png")
+    with pytest.raises(InputError, match="don't look like classes"):
+        read(".")
+    (tmp_path / "set/c").symlink_to(tmp_path / "elsewhere/a")
+    assert read("set").class_names.tolist() == ["a", "b", "c"]
+    Image.new("I;16", (4, 4), 9999).save(tmp_path / "set/a/deep.png")
+    with pytest.raises(InputError, match=r"deep\.png has more than 8 bits"):
+        read("set")
 
 
 def test_a_damaged_data_set_is_named(tmp_path):

@@ -64,6 +64,7 @@ def test_parquet_gives_the_same(tmp_path):
         (CLEAN.replace("\n3,", "\nNA,"), {}, "'size' has 1 missing cells"),
         (CLEAN.replace("\n3,", "\ninf,"), {"missing": "median"}, "'size' holds 'inf'"),
         (CLEAN.replace("red,1\n", "red,\n"), {}, "'class' is empty in data row 2"),
+        (CLEAN.replace("red,1\n", "red,NA\n"), {}, "'class' is empty in data row 2"),
         (CLEAN.replace(",1\n", ",0\n"), {}, "needs 2 to"),
         (CLEAN.replace("size,", ","), {}, "first column has no name"),
     ],
@@ -77,3 +78,22 @@ def test_missing_cells_take_the_training_median_when_asked(tmp_path):
     text = "x,class\n" + "".join(f"{x},{i % 2}\n" for i, x in enumerate([1, 1, 1, 1, 1, 1, "", 9, 9, 1]))
     data = read(tmp_path, text, categorical=[], missing="median")
     assert np.unique(np.concatenate([data.x_train, data.x_test]), return_counts=True)[1].tolist() == [8, 2]
+
+
+def test_a_column_that_is_constant_in_training_keeps_its_scale(tmp_path):
+    for odd in range(10):
+        text = "x,class\n" + "".join(f"{0.2 if i == odd else 0.1},{i % 2}\n" for i in range(10))
+        assert np.abs(read(tmp_path, text, categorical=[], test_share=0.3).x_test).max() < 5
+
+
+def test_a_parquet_tables_index_and_repeated_names_are_no_trouble(tmp_path):
+    path, frame = (
+        tmp_path / "t.parquet",
+        pd.DataFrame({"x": [*"12a45"], "y": [0, 1, 0, 1, 0]}, index=[*"vwxyz"]),
+    )
+    frame.to_parquet(path)
+    with pytest.raises(InputError, match="'a' in data row 3"):
+        table([path], "y", [], [], "refuse", 0.2)
+    frame.assign(X=1).to_parquet(path)
+    with pytest.raises(InputError, match="more than one column named 'x'"):
+        table([path], "y", [], [], "refuse", 0.2)

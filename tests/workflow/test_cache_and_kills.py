@@ -46,7 +46,7 @@ def test_a_truncated_shard_fails_the_job_by_name(rerun):
     shard = rerun.results / "datasets/teacher/1/part-000.parquet"
     shard.write_bytes(shard.read_bytes()[:5000])
     printed = rerun.run("--forcerun", "extract_exact_error", "--until", "extract_exact_error", fails=True)
-    assert "error: results/test/datasets/teacher/1/part-000.parquet is damaged" in printed
+    assert "error: results/test/datasets/teacher/1/part-000.parquet is damaged" in printed[-700:]
     assert not list(rerun.results.rglob("exact_steps.parquet"))
 
 

@@ -88,7 +88,7 @@ def test_a_users_model_retrains_when_it_or_what_it_imports_changes(new_checkout)
         "curvature": {"k": 2, "steps": 2},
     }
     config = {"select": ["mine"], "experiments": {"mine": mine}}
-    checkout.run("experiments", **config)
+    checkout.run(**config)
     assert {path.name for path in checkout.results.rglob("*.png")} == {"figure.png", "eigenvalues.png"}
     assert not checkout.planned("experiments", **config)[0]
     checkout.edit("sizes.py", "2", "1 + 1")

@@ -31,7 +31,7 @@ def _summarise(curve: pd.DataFrame) -> dict[str, Any]:
     # A run that has diverged is infinitely wrong from there on.
     error = curve.set_index("step")["test_mse_clean"].fillna(np.inf)
     crossing = crossing_step(curve["step"], curve["train_mse"], curve["teacher_mse"])
-    best, last = int(error.index[error.argmin()]), int(error.index[-1])
+    best, last = int(error.index[int(error.argmin())]), int(error.index[-1])
     return {
         "crossing_step": crossing,
         "test_min_step": best,

@@ -39,7 +39,7 @@ def load(folder: Path, overrides: Mapping[str, Any], default_scale: str | None =
     if scale not in SCALES:
         raise InputError(f"config key scale must be one of {', '.join(SCALES)}; got {scale!r}.")
     sizes = yaml.safe_load((folder / "scales" / f"{scale}.yaml").read_text(encoding="utf-8"))
-    settings = validate(Settings, reduce(merge, [base, sizes, overrides, {"scale": scale}]))
+    settings = validate(Settings, reduce(merge, [base, sizes, _nulls(overrides), {"scale": scale}]))
 
     experiments, family = {}, {}
     for entry, own in settings.experiments.items():
@@ -67,6 +67,13 @@ def merge(under: Any, over: Any) -> Any:
     if "kind" in over and over["kind"] != under.get("kind", over["kind"]):
         return over
     return {**under, **{key: merge(under.get(key), value) for key, value in over.items()}}
+
+
+def _nulls(tree: Any) -> Any:
+    """Inside braces, Snakemake's --config leaves `null` as text."""
+    if isinstance(tree, Mapping):
+        return {key: _nulls(value) for key, value in tree.items()}
+    return None if tree == "null" else tree
 
 
 def _fill(own: Tree, settings: Settings, where: str, seen: tuple[str, ...] = ()) -> Tree:

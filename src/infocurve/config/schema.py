@@ -1,9 +1,12 @@
 """Every config key, with its type, range and default. Unknown keys are refused."""
 
+import re
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     DirectoryPath,
     Discriminator,
@@ -22,6 +25,10 @@ from pydantic import (
 SCALES = ("test", "quick", "laptop", "paper")
 MAX_RUNS = 100_000
 
+_EXPONENT = re.compile(r"[+-]?\d+(\.\d*)?[eE][+-]?\d+")
+_HOME = BeforeValidator(lambda path: Path(path).expanduser() if str(path).startswith("~/") else path)
+
+Folder = Annotated[DirectoryPath, _HOME]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.+-]*$", max_length=100)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 HeldOut = Annotated[float, Field(gt=0, lt=1)]
@@ -70,7 +77,7 @@ class Stamped(Section):
 
 class Images(Subset):
     kind: Literal["images"]
-    path: DirectoryPath
+    path: Folder
     size: Annotated[int, Field(gt=0, le=1024)] = 32
     channels: Annotated[int, Field(ge=1, le=3)] | None = None
     test_share: HeldOut = 0.2
@@ -78,7 +85,7 @@ class Images(Subset):
 
 class Table(Section):
     kind: Literal["table"]
-    path: FilePath
+    path: Annotated[FilePath, _HOME]
     label: str
     drop: list[str] = []
     categorical: list[str] = []
@@ -115,6 +122,14 @@ class DenseNet(Section):
 class Factory(Section):
     kind: Annotated[str, Field(pattern=r"^\w+(\.\w+)*:\w+$")]
     args: dict[str, JsonValue] = {}
+
+    @field_validator("args")
+    @classmethod
+    def _exponents_are_numbers(cls, args: dict[str, Any]) -> dict[str, Any]:
+        """YAML reads 1e-3 as text."""
+        return {
+            key: float(value) if _EXPONENT.fullmatch(str(value)) else value for key, value in args.items()
+        }
 
 
 def _model_kind(model: Any) -> str | None:
@@ -180,6 +195,12 @@ class Classification(Experiment):
     @classmethod
     def _one_level_is_a_list(cls, noise: Any) -> Any:
         return noise if isinstance(noise, list) else [noise]
+
+    @model_validator(mode="after")
+    def _convolutions_need_images(self) -> Self:
+        if isinstance(self.model, LeNet | DenseNet) and isinstance(self.data, Spirals | Table):
+            raise ValueError(f"model {self.model.kind} needs images, which data {self.data.kind} isn't")
+        return self
 
     @field_validator("noise")
     @classmethod
@@ -268,7 +289,7 @@ class Settings(Section):
     scale: Literal["test", "quick", "laptop", "paper"]
     select: list[str]
     results_dir: Annotated[str, Field(min_length=1, pattern=r"^[^{}]*$")]
-    data_dir: DirectoryPath | None
+    data_dir: Folder | None
     device: Literal["auto", "cpu", "cuda"]
     seeds_per_job: PositiveInt
     checkpoint_seconds: PositiveInt

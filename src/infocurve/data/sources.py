@@ -32,7 +32,7 @@ def own_files(folder: Path) -> list[Path]:
 
 def _pictures(folder: Path) -> list[Path]:
     # Unlike pathlib's, this glob follows links to folders and skips hidden files.
-    paths = (folder / name for name in glob.iglob("**/*", root_dir=folder, recursive=True))
+    paths = (folder / name for name in glob.iglob("**/*", root_dir=folder, recursive=True))  # noqa: PTH207
     return sorted(path for path in paths if path.suffix.lower() in PICTURES)
 
 

@@ -59,7 +59,7 @@ def _classes(column: pd.Series, path: Path) -> tuple[NDArray, NDArray]:
     """The classes' names, and each row's class. `1` and `1.0` are one class."""
     numbers = pd.to_numeric(column, errors="coerce")
     # Beside numbers, NA is a gap. Beside names, it is one more.
-    gaps = column.isna() | (_spelled_missing(column) & numbers.notna().any())
+    gaps = column.isna() | (_spelled_missing(column) & bool(numbers.notna().any()))
     if gaps.any():
         raise InputError(f"{path}: the label {column.name!r} is empty in {_first(gaps)}.")
     if not np.isfinite(numbers).all():
@@ -80,9 +80,9 @@ def _standardised(column: pd.Series, train: NDArray, missing: str, path: Path) -
     text = column.notna() & ~np.isfinite(numbers)
     if text.any() and (text := text & ~_spelled_missing(column)).any():
         raise InputError(
-            f"{path}: column {column.name!r} holds {str(column[text].iloc[0])!r} in {_first(text)}. Save numbers"
-            " like 1234.5, with a decimal point and no grouping. A column that isn't numbers goes under"
-            " data.categorical or data.drop."
+            f"{path}: column {column.name!r} holds {str(column[text].iloc[0])!r} in {_first(text)}."
+            " Save numbers like 1234.5, with a decimal point and no grouping. A column that isn't numbers"
+            " goes under data.categorical or data.drop."
         )
     if numbers.isna().any() and (missing == "refuse" or numbers.iloc[train].isna().all()):
         raise InputError(

@@ -61,7 +61,7 @@ def draw_student_run(table: pd.DataFrame) -> Figure:
 
 def _draw_panel(axes: Axes, curves: pd.DataFrame) -> None:
     for name, curve in curves.groupby("series", sort=False):
-        style = {"label": name} | _SERIES[str(name)]
+        style: dict[str, Any] = {"label": str(name)} | _SERIES[str(name)]
         axes.plot(curve["step"], curve["value"], **style)
         axes.fill_between(
             curve["step"], curve["value_low"], curve["value_high"], color=style["color"], alpha=0.15, lw=0

@@ -49,7 +49,8 @@ class Single:
             logits = self._module.eval()(x)
         except (RuntimeError, ValueError, AssertionError) as error:
             raise InputError(
-                f"the model cannot take inputs of shape {tuple(x.shape[1:])}: {error}"
+                f"the model cannot take inputs of shape {tuple(x.shape[1:])}: {error}. For images,"
+                " data.channels and data.size set that shape."
             ) from error
         if getattr(logits, "shape", None) != (len(x), classes):
             got = tuple(logits.shape[1:]) if isinstance(logits, Tensor) else type(logits).__name__

@@ -1,0 +1,37 @@
+import pytest
+
+from infocurve.cli.workflow import init, snakemake_arguments
+from infocurve.errors import InputError
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_init_keeps_what_exists(tmp_path):
+    (tmp_path / "infocurve.yaml").write_text("mine")
+    init(tmp_path)
+    assert (tmp_path / "infocurve.yaml").read_text() == "mine"
+    assert "executor: slurm" in (tmp_path / "slurm/config.yaml").read_text()
+
+
+def test_only_a_local_run_is_given_all_cores(tmp_path):
+    init(tmp_path)
+    assert snakemake_arguments(["report"])[:2] == ["--cores", "all"]
+    assert "--cores" not in snakemake_arguments(["--profile", "slurm"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--profile", "slurm"], "infocurve init"),
+        (["--configfile", "good.yaml", "experiments"], "experiments: No such file.*target goes before"),
+        (["--configfile", "bad.yaml", "-n"], r"(?s)bad\.yaml is not valid YAML.*line 2"),
+    ],
+)
+def test_mistakes_are_told_before_snakemake_starts(tmp_path, arguments, message):
+    (tmp_path / "good.yaml").write_text("scale: test")
+    (tmp_path / "bad.yaml").write_text("scale: test\nshards: {runs: 1")
+    with pytest.raises(InputError, match=message):
+        snakemake_arguments(arguments)
