@@ -6,11 +6,10 @@ if TYPE_CHECKING:
     from snakemake.iocontainers import snakemake
 
 with job(snakemake) as spec:
-    from infocurve.tabulation.results import Results
-
     from infocurve.figures.style import save
     from infocurve.importing import resolve
     from infocurve.logs.parquet import write_table
+    from infocurve.tabulation.results import Results
 
     table = resolve(spec["table"])(Results.read(dict(snakemake.input.items()), spec["alpha"]))
     write_table(table, snakemake.output.table, spec)
