@@ -1,4 +1,4 @@
-"""Ours beside its peers: the same work on one thread, interleaved and repeated, with the answers compared."""
+"""Ours beside its peers: the same work on one thread, interleaved and repeated, with answers compared."""
 
 import statistics
 import time
@@ -18,15 +18,15 @@ class Case:
 
 
 def measure(case: Case) -> list[dict[str, Any]]:
-    """A row for each peer, with median times."""
+    """A row for each peer, with median CPU times, which other work on the machine disturbs least."""
     contenders = {"ours": case.ours, **case.peers}
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(REPEATS):
         results = {}
         for name, contender in contenders.items():
-            started = time.perf_counter()
+            started = time.process_time()
             results[name] = contender()
-            seconds[name].append(time.perf_counter() - started)
+            seconds[name].append(time.process_time() - started)
         for name in case.peers:
             case.agree(results["ours"], results[name])
     median = {name: statistics.median(times) for name, times in seconds.items()}
