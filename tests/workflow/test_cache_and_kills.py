@@ -67,7 +67,8 @@ def test_a_run_killed_ten_times_ends_with_the_same_tables(new_checkout, finished
         checkout.snakemake("--unlock", config=config)
     checkout.snakemake("--cores", "8", *targets, config=config)
     assert kills
-    checkout.assert_same_numbers(finished, "runs/**/*.parquet")
+    for path in checkout.results.glob("runs/**/*.parquet"):
+        assert path.read_bytes() == (finished.results / path.relative_to(checkout.results)).read_bytes(), path
     for name, table in checkout.tables("experiments/*/*/*.parquet").items():
         _, experiment, whole = name.split("/", 2)
         expected = pd.read_parquet(finished.results / whole)
