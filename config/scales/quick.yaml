@@ -21,3 +21,7 @@ experiments:
     data: {kind: stamped, classes: 100, size: 16, train: 6000, test: 2000}
     model: {depth: 16}
   teacher_many: {runs: 200}
+  # Dozens of eigenvalues pass the threshold on this scale, which makes each step slow.
+  teacher_likelihood: {curvature: {steps: 16}}
+  # Under this noise, larger penalties collapse every run.
+  spirals_l1_noisy: {sweep: {training.l1: [0.0001, 0.0003, 0.0006, 0.001]}}
