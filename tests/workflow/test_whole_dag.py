@@ -27,7 +27,7 @@ def test_a_drawn_point_is_the_mean_over_the_runs_logs(finished):
     log = pd.read_parquet(finished.results / "runs/spirals_wide_200/0.1/0-2/predictions.parquet")
     errors = (log["y_true"] != log["y_pred"]).groupby(log["step"]).mean()
     drawn = pd.read_parquet(finished.results / "figures/plane_fig5.parquet")
-    drawn = drawn.query("experiment == 'spirals_wide_200' and across == 'error'")
+    drawn = drawn.query("experiment == 'spirals_wide_200' and across == 'error' and kind == 'measured'")
     assert drawn["error"].tolist() == pytest.approx(errors.tolist())
 
 
