@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-REPEATS = 3
+REPEATS = 5
 
 
 @dataclass(frozen=True)

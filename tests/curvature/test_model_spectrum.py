@@ -48,7 +48,7 @@ def dense(model, loss_fn, data, matrix="hessian", names=None, training=False, ke
     inputs, targets = tree_map_only(torch.Tensor, lambda t: t.double() if t.is_floating_point() else t, data)
     named = dict(model.named_parameters())
     chosen = {name: named[name] for name in names or [name for name in named if named[name].requires_grad]}
-    point = nn.utils.parameters_to_vector(chosen.values()).detach()
+    point = torch.cat([part.detach().flatten() for part in chosen.values()])
 
     def outputs(flat):
         parts = flat.split([parameter.numel() for parameter in chosen.values()])
@@ -148,9 +148,35 @@ def strided():
     return nn.Sequential(nn.Unflatten(1, (1, 2, 3)), *middle, nn.Flatten(), nn.Linear(16, 3))
 
 
+def pooled(layout=torch.contiguous_format):
+    layers = [
+        *(nn.Conv2d(1, 3, 2, padding=3), nn.Tanh(), nn.MaxPool2d(3, stride=2, padding=1)),
+        *(nn.Conv2d(3, 8, 2), nn.MaxPool2d((2, 1), dilation=2, ceil_mode=True), nn.Conv2d(8, 1, 1)),
+    ]
+    model = nn.Sequential(nn.Unflatten(1, (1, 2, 3)), *layers, nn.Flatten(), nn.Linear(3, 3))
+    return model.to(memory_format=layout)
+
+
+def channels_last():
+    return pooled(torch.channels_last)
+
+
 @pytest.mark.parametrize("matrix", ["hessian", "fisher"])
 @pytest.mark.parametrize(
-    "build", [mlp, normalised, frozen, Unused, tied, Attention, Recurrent, convolutional, strided]
+    "build",
+    [
+        mlp,
+        normalised,
+        frozen,
+        Unused,
+        tied,
+        Attention,
+        Recurrent,
+        convolutional,
+        strided,
+        pooled,
+        channels_last,
+    ],
 )
 def test_real_models_match_the_dense_matrix(build, matrix, data):
     model = build()

@@ -5,31 +5,18 @@ wanted. But ⟨conv(x, w), g⟩ is linear in each of x, w and g, so every deriva
 three partial derivatives, with some argument replaced.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 _INPUT, _WEIGHT, _OUTPUT = range(3)
+# With fewer channels than a CPU's vector holds, the inputs' gradient takes twice as long with channels last.
+_VECTOR = 8
+_backward = torch.ops.aten.convolution_backward
 
 
-@contextmanager
-def fast_convolutions(model: nn.Module) -> Iterator[None]:
-    """Send the model's ordinary `nn.Conv2d` layers this way, for the time being."""
-    layers = [layer for layer in model.modules() if type(layer) is nn.Conv2d and "forward" not in vars(layer)]
-    for layer in layers:
-        vars(layer)["forward"] = partial(_convolve, layer)
-    try:
-        yield
-    finally:
-        for layer in layers:
-            del vars(layer)["forward"]
-
-
-def _convolve(layer: nn.Conv2d, x: Tensor) -> Tensor:
+def convolve(layer: nn.Conv2d, x: Tensor) -> Tensor:
     unusual = x.ndim != 4 or isinstance(layer.padding, str) or layer.padding_mode != "zeros"
     if unusual or torch.is_autocast_enabled(x.device.type):
         return nn.Conv2d.forward(layer, x)
@@ -48,7 +35,10 @@ class _Partial(torch.autograd.Function):
         if which == _OUTPUT:
             return torch.convolution(x, w, None, *settings)
         wanted = which == _INPUT, which == _WEIGHT, False
-        return torch.ops.aten.convolution_backward(g, x, w, None, *settings, wanted)[which]
+        if which == _INPUT and x.is_cpu and x.shape[1] < _VECTOR:
+            plain = g.contiguous(), x.new_empty(x.shape), w.contiguous()
+            return torch.empty_like(x).copy_(_backward(*plain, None, *settings, wanted)[which])
+        return _backward(g, x, w, None, *settings, wanted)[which]
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:

@@ -6,6 +6,7 @@ any vectors. The block is wider than the number of pairs wanted, so a repeated e
 as it occurs. A full subspace restarts from its last two sets of Ritz vectors, as LOBPCG does.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
@@ -31,7 +32,7 @@ _BLOCKS_IN_SUBSPACE = 4
 # What the solver holds at its peak: the subspace, its image, and a few blocks in passing.
 VECTORS_PER_PAIR = 2 * _BLOCKS_IN_SUBSPACE + 6
 # However good a warm start looks, its random row gets this many products to show what the start lacks.
-_FEWEST_ITERATIONS = 3
+_FEWEST_STEPS = 3
 # Products are rounded, so no residual falls far below this many roundings of the largest eigenvalue.
 _ROUNDINGS = 16
 # A start that needs no correction brings no new directions, so its guards are checked this much harder.
@@ -50,6 +51,9 @@ class Goal:
     limit: int = 100
     tolerance: float = 1e-4
     max_iterations: int = 300
+    # Each iteration is taken in this many steps, on a part of the block each. That needs a fifth fewer
+    # products, and so pays where a product costs no more alone than in a block.
+    parts: int = 1
 
 
 @dataclass(frozen=True)
@@ -116,8 +120,9 @@ def _iterate(
     known = start[:, : width - 1]
     block = torch.cat([known, random_rows(start, width - known.shape[1], generator)], dim=1)
     previous = start.new_zeros(count, width, 0, dtype=torch.float64)
+    last_step, part = goal.max_iterations * goal.parts, math.ceil(width / goal.parts)
 
-    for iteration in range(1, goal.max_iterations + 1):
+    for step in range(1, last_step + 1):
         block = space.orthonormalise(block)
         space.extend(block, multiply(block, problems))
         values, coordinates, scale = _ritz_pairs(space.projected, width, goal.order)
@@ -128,13 +133,13 @@ def _iterate(
         residuals = lengths(errors) * scale
 
         above = None if goal.above is None else goal.above[problems, None]
-        if iteration == 1:
+        if step == 1:
             exact = (residuals[:, : max(goal.k, 1)] <= 2 * goal.tolerance * scale).all(dim=1, keepdim=True)
         wanted, excess, crowded = _assess(values, residuals, scale, above, exact, goal, start)
         converged = (excess <= 1).all(dim=1)
         failed = ~residuals.isfinite().all(dim=1)
-        exhausted = space.size == dimension or iteration == goal.max_iterations
-        warming_up = iteration < _FEWEST_ITERATIONS
+        exhausted = space.size == dimension or step == last_step
+        warming_up = step < _FEWEST_STEPS
         done = failed | crowded | exhausted | (converged & (not warming_up))
         if done.any():
             wanted &= ~failed[:, None]
@@ -150,7 +155,7 @@ def _iterate(
 
         if warming_up:
             excess[:, -1] = torch.inf
-        block = _worst(errors, excess, most=dimension - space.size)
+        block = _worst(errors, excess, most=min(part, dimension - space.size))
         if space.size + block.shape[1] > capacity:
             both = torch.cat([coordinates, pad(previous, (0, space.size - previous.shape[2]))], dim=1)
             kept = torch.linalg.qr(both.mT).Q.mT

@@ -2,8 +2,9 @@
 
 import random
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from infocurve.curvature.convolution import fast_convolutions
+from infocurve.curvature.convolution import convolve
+from infocurve.curvature.pooling import max_pool
+
+# The same functions as these layers' own, with cheaper second derivatives.
+_FASTER: dict[type, Callable[..., Tensor]] = {nn.Conv2d: convolve, nn.MaxPool2d: max_pool}
 
 
 @contextmanager
@@ -66,7 +71,10 @@ def twice_differentiable(model: nn.Module, parameters: Collection[Tensor]) -> It
             stack.enter_context(torch.autocast(device_type, enabled=False))
         for backend in (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul):
             _swap(stack, backend, "fp32_precision", "ieee")
-        stack.enter_context(fast_convolutions(model))
+        for layer in model.modules():
+            if type(layer) in _FASTER and "forward" not in vars(layer):
+                vars(layer)["forward"] = partial(_FASTER[type(layer)], layer)
+                stack.callback(delattr, layer, "forward")
         yield
 
 

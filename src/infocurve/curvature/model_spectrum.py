@@ -71,7 +71,9 @@ def spectrum(
         affordable = _USUAL_BYTES // (VECTORS_PER_PAIR * dimension * chosen[0].element_size())
         limit = max(k, min(affordable, _USUAL_LIMIT))
     threshold = None if above is None else torch.tensor([above], dtype=torch.float64, device=chosen[0].device)
-    goal = Goal(k, order, threshold, limit, tolerance, max_iterations)
+    batches = Batches(data, batch_size)
+    # A single batch's graph is kept, so there is no pass over the data for a block's products to share.
+    goal = Goal(k, order, threshold, limit, tolerance, max_iterations, parts=3 if batches.single else 1)
     _check(goal, matrix, dimension)
     if start is not None and (not isinstance(start, Spectrum) or start.vectors.shape[1] != dimension):
         raise InputError(
@@ -79,7 +81,7 @@ def spectrum(
         )
 
     with twice_differentiable(model, chosen), undisturbed(model, data, training):
-        loss = MeanLoss(model, loss_fn, Batches(data, batch_size))
+        loss = MeanLoss(model, loss_fn, batches)
         curvature = Curvature(loss, chosen, matrix)
         rows = chosen[0].new_empty(0, dimension) if start is None else start._block.to(chosen[0])
         found = eigenpairs(lambda block, _: curvature(block[0])[None], rows[None], goal, seed)

@@ -9,9 +9,13 @@ _ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "sigmoid": nn.Sigmoid}
 class MaxPool(nn.Module):
     """`nn.MaxPool2d(2)`, which on a CPU spends most of its time on indices that only gradients need."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.with_indices = nn.MaxPool2d(2)
+
     def forward(self, x: Tensor) -> Tensor:
         if x.requires_grad:
-            return nn.functional.max_pool2d(x, 2)
+            return self.with_indices(x)
         x = torch.maximum(x[..., :-1:2, :], x[..., 1::2, :])
         return torch.maximum(x[..., :-1:2], x[..., 1::2])
 
