@@ -10,6 +10,7 @@ dependencies:
       - jinja2==3.1.6
       - matplotlib==3.11.2
       - mlxtend==0.25.0
+      - numba==0.68.1
       - numpy==2.4.6
       - pandas==3.1.2
       - pillow==13.0.0

@@ -80,9 +80,11 @@ def compare(spec, dataset, steps):
         ({"hidden": []}, {"optimizer": "sgd", "min_rate": None}),
     ],
 )
-def test_each_member_of_an_ensemble_follows_that_model_trained_alone(spec_of, model, training):
+@pytest.mark.parametrize("block", ["Ensemble", "CompiledEnsemble"])
+def test_each_member_of_an_ensemble_follows_that_model_trained_alone(spec_of, block, model, training):
     training = {"epochs": 10, "batch_size": 64} | training
     spec = spec_of("train_classifier", "3-5", 0.2, extends="spirals", model=model, training=training)
+    spec["block"] = f"infocurve.training.ensemble:{block}"
     compare(spec, spirals(classes=3, train=600, test=100), steps=100)
 
 
@@ -97,8 +99,10 @@ def test_densenet_follows_a_plain_loop(spec_of):
     compare(spec, stamped(classes=10, size=8, train=40, test=20), steps=6)
 
 
-def test_a_diverged_run_does_not_reach_its_neighbours(spec_of):
+@pytest.mark.parametrize("block", ["Ensemble", "CompiledEnsemble"])
+def test_a_diverged_run_does_not_reach_its_neighbours(spec_of, block):
     spec = spec_of("train_classifier", "0-2", extends="spirals")
+    spec["block"] = f"infocurve.training.ensemble:{block}"
     healthy, sick = (Classifiers(spec, spirals(3, 600, 100), CPU) for _ in range(2))
     sick.block.tensors()["1.weight"][1] = torch.nan
     for step in range(20):
@@ -107,6 +111,18 @@ def test_a_diverged_run_does_not_reach_its_neighbours(spec_of):
     for name, tensor in sick.block.tensors().items():
         assert tensor[1].isnan().all()
         assert torch.equal(tensor[[0, 2]], healthy.block.tensors()[name][[0, 2]])
+
+
+def test_a_tiny_net_ends_on_the_same_bits_in_any_block(spec_of):
+    ends = []
+    for block in "4-4", "3-5", "0-19":
+        spec = spec_of("train_classifier", block, 0.2, extends="spirals")
+        learner = Classifiers(spec, spirals(3, 600, 100), CPU)
+        for step in range(learner.steps):
+            learner.update(step)
+        ends.append({name: stack[learner.runs.index(4)] for name, stack in learner.block.tensors().items()})
+    for end in ends[1:]:
+        assert_close(end, ends[0], rtol=0, atol=0)
 
 
 def test_validation_rows_are_scored_and_never_fitted(spec_of):

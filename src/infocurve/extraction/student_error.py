@@ -49,12 +49,13 @@ def exact_errors(
     """(students, 2): the same two errors, summed over every row of the shards but `rows`."""
     sums, count = torch.zeros(len(students), 2, dtype=torch.float64, device=device), 0
     for start, clean, noisy in shards:
-        targets = torch.from_numpy(np.stack([clean, noisy])).to(device)
+        targets = [torch.tensor(target, device=device) for target in (clean, noisy)]
         seen = torch.from_numpy(rows[(rows >= start) & (rows < start + len(clean))].astype(np.int64) - start)
-        seen, residuals = seen.to(device), torch.empty_like(targets)
-        for total, student in zip(sums, students, strict=True):
-            torch.sub(targets, student.on_range(start, len(clean)), out=residuals)
-            total += residuals.index_fill_(1, seen, 0).square_().sum(dim=1)
+        seen, residuals = seen.to(device), torch.empty_like(targets[0])
+        for totals, student in zip(sums, students, strict=True):
+            outputs = student.on_range(start, len(clean))
+            for total, target in zip(totals, targets, strict=True):
+                total += torch.sub(target, outputs, out=residuals).index_fill_(0, seen, 0).square_().sum()
         count += len(clean) - len(seen)
     return np.asarray(sums.cpu().numpy() / count)
 

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 _LOW_BITS = 11
-_CPU_CHUNK = 2**13  # rows whose activations stay in cache
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Student:
         return self._from_first_layer(torch.addmm(bias, weight, x).sigmoid_())
 
     def on_range(self, start: int, rows: int) -> Tensor:
-        """The outputs for the inputs start, start + 1, …. `rows` is a power of two that divides `start`.
+        """The outputs for the inputs start, start + 1, …. `rows` divides `start`, and is 2⁸, 2⁹, ….
 
         σ(a + b) = 1 / (1 + e⁻ᵃe⁻ᵇ), so the first layer is the outer product of two small tables: one for
         the inputs' low bits, and one for their high bits.
@@ -44,15 +43,21 @@ class Student:
         low_rows, device = min(rows, 2**_LOW_BITS), weight.device
         low = torch.arange(low_rows, device=device)
         high = torch.arange(start, start + rows, low_rows, device=device)
-        low_factors = (-(weight @ _bits(low, weight.shape[1]))).exp()[:, None, :]
-        high_factors = (-(weight @ _bits(high, weight.shape[1]) + bias)).exp()[:, :, None]
-        one, chunk = weight.new_ones(()), _CPU_CHUNK if device.type == "cpu" else rows
-        return torch.cat(
-            [
-                self._from_first_layer(torch.addcmul(one, factors, low_factors).reciprocal_().flatten(1))
-                for factors in high_factors.split(chunk // low_rows, dim=1)
-            ]
-        )
+        low_factors = (-(weight @ _bits(low, weight.shape[1]))).exp()
+        high_factors = (-(weight @ _bits(high, weight.shape[1]) + bias)).exp()
+        if device.type == "cpu":
+            return self._compiled(high_factors, low_factors)
+        return self._batched(high_factors, low_factors)
+
+    def _batched(self, high: Tensor, low: Tensor) -> Tensor:
+        products = torch.addcmul(high.new_ones(()), high[:, :, None], low[:, None, :])
+        return self._from_first_layer(products.reciprocal_().flatten(1))
+
+    def _compiled(self, high: Tensor, low: Tensor) -> Tensor:
+        from infocurve.extraction.compiled_outputs import outputs_from_factors
+
+        layers = tuple((weight.numpy(), bias.numpy().ravel()) for weight, bias in self.layers[1:])
+        return torch.from_numpy(outputs_from_factors(high.numpy(), low.numpy(), layers)).flatten()
 
     def _from_first_layer(self, x: Tensor) -> Tensor:
         for weight, bias in self.layers[1:-1]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from infocurve.errors import InputError
 from infocurve.importing import resolve
@@ -25,3 +25,21 @@ def build(model: Mapping[str, Any], run: int, **facts: Any) -> Any:
     if not isinstance(module, nn.Module):
         raise InputError(f"{model['factory']} must return a torch.nn.Module, not {type(module).__name__}.")
     return module
+
+
+@torch.no_grad()
+def check_classifier(module: nn.Module, x: Tensor, classes: int) -> None:
+    """Try it on a few inputs. That also gives a lazy layer its weights."""
+    try:
+        logits = module.eval()(x)
+    except (RuntimeError, ValueError, AssertionError) as error:
+        raise InputError(
+            f"the model cannot take inputs of shape {tuple(x.shape[1:])}: {error}. For images,"
+            " data.channels and data.size set that shape."
+        ) from error
+    if getattr(logits, "shape", None) != (len(x), classes):
+        got = tuple(logits.shape[1:]) if isinstance(logits, Tensor) else type(logits).__name__
+        raise InputError(
+            f"the model must return {classes} logits, one for each class, but returns {got}."
+            f" For torchvision's, set model.args: {{num_classes: {classes}}}."
+        )

@@ -74,7 +74,7 @@ class Specs:
     def train_classifier(self, wildcards: Any) -> Spec:
         experiment, model = self._experiments[wildcards.experiment], self._model(wildcards.experiment)
         stacked = experiment["model"]["kind"] == "mlp"
-        block = "infocurve.training." + ("ensemble:Ensemble" if stacked else "single:Single")
+        block = "infocurve.training." + ("ensemble:ensemble" if stacked else "single:Single")
         return {
             **_block(wildcards),
             "noise": float(wildcards.noise),

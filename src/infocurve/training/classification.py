@@ -12,7 +12,7 @@ from infocurve.data.dataset import Dataset
 from infocurve.data.noise import noisy_labels
 from infocurve.data.validation import fitted_examples
 from infocurve.importing import resolve
-from infocurve.models.build import build
+from infocurve.models.build import build, check_classifier
 from infocurve.schedule import logged_steps, thin
 from infocurve.seeds import Stream, seed
 from infocurve.training.optimizers import Optimizer, learning_rate
@@ -63,10 +63,10 @@ class Classifiers:
         self._host_labels, self._labels = labels, torch.from_numpy(labels).to(device)
         self._fitted = fitted_examples(len(self._x), self._training["validation"])
 
-        members = [
-            build(spec["model"], run, shape=self._x.shape[1:], classes=dataset.classes) for run in self.runs
-        ]
-        self.block: Block = resolve(spec["block"])(members, self._x, dataset.classes)
+        facts = {"shape": self._x.shape[1:], "classes": dataset.classes}
+        members = [build(spec["model"], run, **facts).to(device, dtype) for run in self.runs]
+        check_classifier(members[0], self._x[:2], dataset.classes)
+        self.block: Block = resolve(spec["block"])(members, self._x)
         self._optimizer = Optimizer(self.block.parameters, self._training)
 
         self._batches = math.ceil(self._fitted / self._training["batch_size"])
@@ -82,8 +82,7 @@ class Classifiers:
         if epoch != self._epoch:
             self._shuffle(epoch)
         size = self._training["batch_size"]
-        batch_rows, batch_labels = self._shuffled[..., batch * size : (batch + 1) * size].long()
-        self.block.backward(batch_rows, batch_labels)
+        self.block.backward(*(part[:, batch * size : (batch + 1) * size].long() for part in self._shuffled))
         self._optimizer.step(self.block.gradient, learning_rate(self._training, epoch), step)
 
     def observe(self, step: int) -> None:
@@ -106,13 +105,17 @@ class Classifiers:
 
     def _shuffle(self, epoch: int) -> None:
         """Each run's rows in this epoch's order, and their labels: cheaper fetched now, run by run."""
-        shuffled = torch.empty(2, len(self.runs), self._fitted, dtype=torch.int32, pin_memory=self._x.is_cuda)
-        for run, labels, rows, row_labels in zip(
-            self.runs, self._host_labels, *shuffled.numpy(), strict=True
+        rows, labels = (
+            torch.empty(len(self.runs), self._fitted, dtype=dtype, pin_memory=self._x.is_cuda)
+            for dtype in (torch.int32, torch.int16)
+        )
+        for run, known, own_rows, own_labels in zip(
+            self.runs, self._host_labels, rows.numpy(), labels.numpy(), strict=True
         ):
-            rows[:] = batch_order(run, epoch, self._fitted).numpy()
-            row_labels[:] = labels.take(rows)
-        self._epoch, self._shuffled = epoch, shuffled.to(self._x.device, non_blocking=True)
+            own_rows[:] = batch_order(run, epoch, self._fitted).numpy()
+            own_labels[:] = known.take(own_rows)
+        self._epoch = epoch
+        self._shuffled = [part.to(self._x.device, non_blocking=True) for part in (rows, labels)]
 
     def _score(self, rows: slice) -> tuple[Tensor, Tensor]:
         """Each run's plain mean cross-entropy and its error, on these noisy training rows; NaN on none."""

@@ -9,11 +9,9 @@ from infocurve.errors import InputError
 class Single:
     chunk = 250
 
-    def __init__(self, members: list[nn.Module], inputs: Tensor, classes: int) -> None:
+    def __init__(self, members: list[nn.Module], inputs: Tensor) -> None:
         (module,) = members
-        self._module = module.to(inputs.device, inputs.dtype)
-        self._inputs = inputs
-        self._check_fit(inputs[:2], classes)
+        self._module, self._inputs = module, inputs
         trainable = [parameter for parameter in module.parameters() if parameter.requires_grad]
         self.parameters = inputs.new_empty(sum(parameter.numel() for parameter in trainable))
         self.gradient = torch.zeros_like(self.parameters)
@@ -42,19 +40,3 @@ class Single:
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: tensor[None] for name, tensor in self._module.state_dict().items()}
-
-    @torch.no_grad()
-    def _check_fit(self, x: Tensor, classes: int) -> None:
-        try:
-            logits = self._module.eval()(x)
-        except (RuntimeError, ValueError, AssertionError) as error:
-            raise InputError(
-                f"the model cannot take inputs of shape {tuple(x.shape[1:])}: {error}. For images,"
-                " data.channels and data.size set that shape."
-            ) from error
-        if getattr(logits, "shape", None) != (len(x), classes):
-            got = tuple(logits.shape[1:]) if isinstance(logits, Tensor) else type(logits).__name__
-            raise InputError(
-                f"the model must return {classes} logits, one for each class, but returns {got}."
-                f" For torchvision's, set model.args: {{num_classes: {classes}}}."
-            )
