@@ -1,17 +1,21 @@
 """Extraction against brute force, from real training jobs at 14 bits."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from torch.func import functional_call
 
+from infocurve.curvature import stacked
 from infocurve.data import shards
 from infocurve.data.teacher import Teacher, unpack_bits
 from infocurve.extraction.student_curvature import extract_curvature
 from infocurve.extraction.student_error import array_errors, extract_test_error
 from infocurve.extraction.student_outputs import Student
 from infocurve.models.build import build
+from infocurve.models.mlp import student
 from infocurve.training.student_job import train_students
 
 SETTINGS = {"extends": "student", "data": {"bits": 14}, "training": {"steps": 300, "snapshot_every": 100}}
@@ -58,12 +62,12 @@ def test_the_exact_error_equals_brute_force_and_the_array_is_near(spec_of, tmp_p
 def test_at_25_bits_the_array_is_near_the_full_sum(spec_of):
     spec, cpu = spec_of("train_student", extends="student"), torch.device("cpu")
     teacher, model = Teacher.draw(spec["data"], 0), build(spec["model"], 0, bits=25)
-    student = Student.from_snapshot([tensor.numpy() for tensor in model.state_dict().values()], 2, cpu)
+    fast = Student.from_snapshot([tensor.numpy() for tensor in model.state_dict().values()], 2, cpu)
     means = [
-        np.mean((student.on_range(x[0], 2**17).numpy() - teacher.targets(x)[0]) ** 2)
+        np.mean((fast.on_range(x[0], 2**17).numpy() - teacher.targets(x)[0]) ** 2)
         for x in np.arange(2**25, dtype=np.uint32).reshape(-1, 2**17)
     ]
-    estimate = array_errors([student], teacher, teacher.training_rows(50), cpu)[0, 0]
+    estimate = array_errors([fast], teacher, teacher.training_rows(50), cpu)[0, 0]
     assert estimate == pytest.approx(np.mean(means), rel=1e-3)
 
 
@@ -108,3 +112,26 @@ def test_eigenvalues_and_entropies_match_the_dense_matrices(spec_of, tmp_path, s
         assert point.submanifold_entropy == pytest.approx(-0.5 * np.log(dense[dense > 1]).sum(), abs=1e-3)
         fisher = scale * 2 / 50 * torch.linalg.svdvals(torch.func.jacrev(predict)(flat)).numpy() ** 2
         assert point.model_entropy == pytest.approx(-0.5 * np.log(fisher + 1e-6).sum())
+
+
+def test_a_solve_that_has_not_converged_gives_no_entropy(spec_of, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(stacked, "Goal", partial(stacked.Goal, max_iterations=2))
+    inputs, _ = train(spec_of, tmp_path)
+    spec = spec_of("student_curvature", "1-2", **SETTINGS, curvature={"steps": 1})
+    outputs = {name: tmp_path / f"{name}.parquet" for name in ("eigenvalues", "entropies")}
+    extract_curvature(spec, inputs, outputs, "cpu")
+    first = pd.read_parquet(outputs["entropies"]).groupby("run").head(1)
+    assert (first["above_threshold"] > 0).all() and first["submanifold_entropy"].isna().all()
+    assert "did not converge" in caplog.text
+
+
+@pytest.mark.parametrize(("hidden", "sigmoid_layers"), [([20, 12, 7], 2), ([3], 1), ([6, 11, 4], 3)])
+@pytest.mark.parametrize("way", ["_compiled", "_batched"])
+def test_both_ways_through_a_range_give_the_networks_outputs(way, hidden, sigmoid_layers, monkeypatch):
+    monkeypatch.setattr(Student, "_compiled", getattr(Student, way))  # a GPU's way, here on the CPU
+    torch.manual_seed(0)
+    model, x = student(25, hidden, sigmoid_layers, "uniform", 0.8), np.arange(3 * 2**13, 4 * 2**13)
+    tensors = [tensor.numpy() for tensor in model.state_dict().values()]
+    outputs = Student.from_snapshot(tensors, sigmoid_layers, torch.device("cpu")).on_range(x[0], len(x))
+    expected = model.double()(torch.tensor(unpack_bits(x, 25)))[:, 0].detach()
+    np.testing.assert_allclose(outputs, expected, atol=1e-5)

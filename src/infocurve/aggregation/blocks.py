@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import pandas as pd
 import pyarrow as pa
 
 from infocurve.logs.parquet import read_table, table_writer
@@ -16,7 +15,5 @@ def concatenate(paths: Iterable[str], output: str, schema: pa.Schema, spec: Mapp
             writer.write_table(read_table(path, schema.names))
 
 
-def gather(paths: Iterable[str], schema: pa.Schema) -> pd.DataFrame:
-    tables = [read_table(path, schema.names) for path in paths]
-    frame: pd.DataFrame = pa.concat_tables([schema.empty_table(), *tables]).to_pandas()
-    return frame
+def gather(paths: Iterable[str], schema: pa.Schema) -> pa.Table:
+    return pa.concat_tables([schema.empty_table(), *(read_table(path, schema.names) for path in paths)])

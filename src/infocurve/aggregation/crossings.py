@@ -44,8 +44,10 @@ def _summarise(curve: pd.DataFrame) -> dict[str, Any]:
 def aggregate_curvature(
     spec: Mapping[str, Any], inputs: Mapping[str, Any], outputs: Mapping[str, str]
 ) -> None:
-    for name, schema in {"steps": STEPS, "eigenvalues": EIGENVALUES, "entropies": ENTROPIES}.items():
+    steps = gather(inputs["steps"], STEPS)
+    write_table(steps, outputs["steps"], spec)
+    for name, schema in {"eigenvalues": EIGENVALUES, "entropies": ENTROPIES}.items():
         concatenate(inputs[name], outputs[name], schema, spec)
     switches = pa.schema(map(STUDENT_LOSSES.field, ["experiment", "run", "step", "switched"]))
-    runs = summarise_runs(gather(inputs["steps"], STEPS), gather(inputs["losses"], switches))
+    runs = summarise_runs(steps.to_pandas(), gather(inputs["losses"], switches).to_pandas())
     write_table(runs, outputs["runs"], spec)

@@ -31,6 +31,6 @@ def flag_endings(trajectories: pd.DataFrame, converged_below: Mapping[str, float
 
 
 def aggregate_plane(spec: Mapping[str, Any], inputs: Mapping[str, Any], outputs: Mapping[str, str]) -> None:
-    trajectories = flag_endings(gather(inputs["trajectories"], TRAJECTORY), spec["converged_below"])
-    write_table(trajectories, outputs["trajectories"], spec)
+    trajectories = gather(inputs["trajectories"], TRAJECTORY).to_pandas()
+    write_table(flag_endings(trajectories, spec["converged_below"]), outputs["trajectories"], spec)
     concatenate(inputs["confusions"], outputs["confusions"], CONFUSIONS, spec)
