@@ -6,6 +6,7 @@ from pathlib import Path
 
 from infocurve.config.load import load
 from infocurve.errors import InputError
+from infocurve.pipeline.allocator import KEEP_FREED_MEMORY
 from infocurve.pipeline.endings import errors_since
 from infocurve.pipeline.plan import Plan
 from infocurve.pipeline.requests import Requests
@@ -35,11 +36,7 @@ RESULTS = plan.results
 LOGS = RESULTS / "logs"
 CACHING = bool(os.environ.get("SNAKEMAKE_OUTPUT_CACHE"))
 GPUS = int(settings.device != "cpu")
-
-# glibc hands a step's freed activations back to the kernel, only to fault them in again at the next step.
-# That took almost half of a DenseNet's time.
-os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(2**25))
-os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**30))
+os.environ.update({**KEEP_FREED_MEMORY, **os.environ})
 
 if workflow.is_main_process:
     logger.info(f"infocurve: scale {settings.scale}, device {settings.device}, writing to {RESULTS}")

@@ -9,8 +9,8 @@ with job(snakemake) as spec:
     from infocurve.figures.style import save
     from infocurve.importing import resolve
     from infocurve.logs.parquet import write_table
-    from infocurve.tabulation.results import Results
+    from infocurve.tabulation.aggregates import Aggregates
 
-    table = resolve(spec["table"])(Results.read(dict(snakemake.input.items()), spec["alpha"]))
+    table = resolve(spec["table"])(Aggregates.read(dict(snakemake.input.items()), spec["alpha"]))
     write_table(table, snakemake.output.table, spec)
     save(resolve(spec["draw"])(table), [snakemake.output.png, snakemake.output.pdf])

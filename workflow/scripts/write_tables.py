@@ -7,11 +7,11 @@ if TYPE_CHECKING:
     from snakemake.iocontainers import snakemake
 
 with job(snakemake) as spec:
-    from infocurve.tabulation.results import Results
+    from infocurve.tabulation.aggregates import Aggregates
     from infocurve.tabulation.tables import write_tables
 
     write_tables(
-        Results.read(dict(snakemake.input.items()), spec["alpha"]),
+        Aggregates.read(dict(snakemake.input.items()), spec["alpha"]),
         Path(snakemake.output.tables[0]).parent,
         spec,
     )

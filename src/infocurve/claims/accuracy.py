@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from infocurve.claims.bootstrap import means
 from infocurve.claims.findings import Finding, against
-from infocurve.claims.results import Classifiers, Results
+from infocurve.claims.results import ClassifierRuns, Results
 from infocurve.claims.verdicts import above
 
 MEASURE = "Test accuracy (points)"
@@ -21,6 +21,6 @@ def accuracy_matches(results: Results, family: str) -> Iterator[Finding]:
             yield _finding(MEASURE, runs, "discarded runs included")
 
 
-def _finding(measure: str, runs: Classifiers, variant: str = "") -> Finding:
+def _finding(measure: str, runs: ClassifierRuns, variant: str = "") -> Finding:
     ours, printed = means(100 * (1 - runs.final.error)), 100 * runs.setting["paper_accuracy"]
     return Finding(measure, runs, holds=above(-1), variant=variant, **against("the paper", ours, printed))

@@ -7,7 +7,7 @@ import pandas as pd
 
 from infocurve.claims.bootstrap import Estimate, means
 from infocurve.claims.findings import Finding
-from infocurve.claims.results import Classifiers, Results, Runs
+from infocurve.claims.results import ClassifierRuns, Results, Runs
 from infocurve.claims.verdicts import below
 from infocurve.plane.bounds import (
     clean_entropy_ceiling,
@@ -46,7 +46,7 @@ def no_point_breaks_a_bound(results: Results, study: str) -> Iterator[Finding]:
             yield Finding("ε̃ beyond what ε and p imply", runs, residual.estimate(), decisive=False)
 
 
-def _violations(runs: Classifiers, surprise: float) -> dict[str, pd.Series]:
+def _violations(runs: ClassifierRuns, surprise: float) -> dict[str, pd.Series]:
     """Which points break each bound by more than chance would, with probability e^−surprise each."""
     points, p, classes, examples = runs.points, runs.noise, runs.classes, runs.examples
     # ε − p (realised) is a sum of independent terms in [−1, 1], one for each wrong prediction: Hoeffding.

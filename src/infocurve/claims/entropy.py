@@ -9,7 +9,7 @@ from infocurve.claims.bootstrap import means
 from infocurve.claims.choices import at_steps, relative_excess
 from infocurve.claims.findings import Finding, against
 from infocurve.claims.ranks import rank_correlation
-from infocurve.claims.results import Results, Students, on_grid
+from infocurve.claims.results import Results, StudentRuns, on_grid
 from infocurve.claims.verdicts import above
 
 BASELINE, NOISELESS = "teacher_baseline", "teacher_noiseless"
@@ -60,11 +60,11 @@ def likelihood_rises_with_entropy(results: Results, family: str) -> Iterator[Fin
         yield Finding("The same, of the changes between steps", runs, changes, above(0), decisive=False)
 
 
-def _widest_step(runs: Students) -> pd.Series:
+def _widest_step(runs: StudentRuns) -> pd.Series:
     return on_grid(runs.entropies, "model_entropy").dropna().idxmax(axis=1)
 
 
-def _excess_at_widest(runs: Students) -> pd.Series:
+def _excess_at_widest(runs: StudentRuns) -> pd.Series:
     widest = _widest_step(runs)
     excess = relative_excess(runs.curves("test_mse_clean"), runs.least_error)
     return at_steps(excess[excess.index.isin(widest.index)], widest)

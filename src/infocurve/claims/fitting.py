@@ -9,7 +9,7 @@ from infocurve.claims.bootstrap import Draws, means, resample, undefined
 from infocurve.claims.findings import Finding, against
 from infocurve.claims.noise import gap_over_floor
 from infocurve.claims.ranks import rank_correlation
-from infocurve.claims.results import Classifiers, Results, Runs
+from infocurve.claims.results import ClassifierRuns, Results, Runs
 from infocurve.claims.verdicts import above, below
 
 UNPENALISED, UNDERFIT = "spirals_tanh", "spirals_l1_noisy"
@@ -70,7 +70,7 @@ def overfitting_stays_on_bound(results: Results, family: str) -> Iterator[Findin
         )
 
 
-def _past_best(runs: Classifiers) -> pd.DataFrame:
+def _past_best(runs: ClassifierRuns) -> pd.DataFrame:
     best = runs.curves("error_clean").idxmin(axis=1)
     return runs.points[runs.points.step > runs.points.run.map(best)]
 

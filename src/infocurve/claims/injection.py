@@ -6,7 +6,7 @@ import pandas as pd
 
 from infocurve.claims.bootstrap import means
 from infocurve.claims.findings import Control, Finding, against
-from infocurve.claims.results import Results, Students
+from infocurve.claims.results import Results, StudentRuns
 from infocurve.claims.verdicts import Threshold, below
 
 DELAYS = {0: "at the switch", 50: "50 steps later", 200: "200 steps later"}
@@ -41,13 +41,13 @@ def lower_eigenvalues_drop(results: Results, family: str) -> Iterator[Finding]:
             )
 
 
-def _arms(results: Results, family: str) -> Iterator[tuple[Students, Students]]:
+def _arms(results: Results, family: str) -> Iterator[tuple[StudentRuns, StudentRuns]]:
     arms = results.students(family)
     noisy, clean = ([runs for runs in arms if runs.setting["switch_to"] == to] for to in ("noisy", "clean"))
     return zip(noisy, clean, strict=False)
 
 
-def _pairs(noisy: Students, clean: Students, delay: int, ranks: list[int]) -> pd.DataFrame:
+def _pairs(noisy: StudentRuns, clean: StudentRuns, delay: int, ranks: list[int]) -> pd.DataFrame:
     """For each run that switched: both arms' values, and the relative and absolute change, over the ranks."""
     both = noisy.eigenvalues.merge(clean.eigenvalues, on=["run", "step", "rank"], suffixes=("", "_clean"))
     since = both.step - both.run.map(noisy.outcomes.switch_step.astype(float))
@@ -59,7 +59,7 @@ def _pairs(noisy: Students, clean: Students, delay: int, ranks: list[int]) -> pd
 
 
 def _finding(
-    measure: str, on: Students, pairs: pd.DataFrame, holds: Threshold, decisive: bool = True
+    measure: str, on: StudentRuns, pairs: pd.DataFrame, holds: Threshold, decisive: bool = True
 ) -> Finding:
     control = Control("from the clean continuation's", pairs.value.mean(), pairs.value_clean.mean())
     return Finding(measure, on, means(pairs.change).estimate(), holds, control, decisive)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from infocurve.claims.bootstrap import Draws, means, undefined
 from infocurve.claims.findings import Control, Difference, Finding, against
-from infocurve.claims.results import Classifiers, Results, Runs
+from infocurve.claims.results import ClassifierRuns, Results, Runs
 from infocurve.claims.shape import over_ends
 from infocurve.claims.verdicts import REPRODUCED, above, below
 from infocurve.plane.chain import chain_coordinates, chain_joint, chain_peak, noise_matrix
@@ -31,9 +31,9 @@ def peak_moves_right(results: Results, family: str) -> Iterator[Finding]:
         }
     )
     chain = _slope({p: _chain_place(first.classes, p) for p in located})
-    measure = f"Slope of H(ŷ) at the peak on p, for p in {{{', '.join(f'{p:g}' for p in located)}}}"
+    where = f"p in {{{', '.join(f'{p:g}' for p in located)}}}" if located else "no p, as none has a peak"
     yield Finding(
-        measure,
+        f"Slope of H(ŷ) at the peak on p, for {where}",
         on,
         slope.estimate(),
         above(0),
@@ -55,7 +55,7 @@ def ends_on_bound(results: Results, family: str) -> Iterator[Finding]:
             yield Finding("Final Fano gap against clean labels", runs, gap, below(0.05), decisive=False)
 
 
-def gap_over_floor(runs: Classifiers) -> Difference:
+def gap_over_floor(runs: ClassifierRuns) -> Difference:
     """The final Fano gap, against the one that sampling alone gives a perfect classifier."""
     joint = chain_joint(1, runs.classes, runs.noise)
     counts = np.random.default_rng(0).multinomial(runs.examples, joint.ravel(), FLOOR_SAMPLES)
@@ -63,13 +63,13 @@ def gap_over_floor(runs: Classifiers) -> Difference:
     return against("a perfect classifier at the same p, N and K", means(runs.final.fano_gap), floor)
 
 
-def _end_findings(runs: Classifiers) -> Iterator[Finding]:
+def _end_findings(runs: ClassifierRuns) -> Iterator[Finding]:
     yield Finding("Final Fano gap (nats)", runs, holds=below(0.05), **gap_over_floor(runs))
     excess = means(runs.final.error - runs.final.noise_rate).map(np.abs)
     yield Finding("Final |ε − p|", runs, excess.estimate(), below(0.03))
 
 
-def _has_peak(runs: Classifiers) -> bool:
+def _has_peak(runs: ClassifierRuns) -> bool:
     height = means(runs.curves("h_pred_given_label")).map(over_ends).largest()
     return above(0).verdict(height) == REPRODUCED
 
@@ -83,7 +83,7 @@ def _chain_place(classes: int, noise: float) -> Draws:
     return Draws(chain_coordinates([chain_peak(classes, noise)], classes, noise)["h_pred"], runs=1)
 
 
-def _rescored(runs: Classifiers, noise: float) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _rescored(runs: ClassifierRuns, noise: float) -> tuple[pd.DataFrame, pd.DataFrame]:
     """H(ŷ) and H(ŷ|y) of the same predictions, had the test labels been noisy."""
     point = coordinates(noise_matrix(runs.classes, noise).T @ runs.clean_tables())
     seeds = runs.final.index

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from infocurve.claims.bootstrap import Draws, means, medians
 from infocurve.claims.findings import Control, Finding, against
-from infocurve.claims.results import Classifiers, Results
+from infocurve.claims.results import ClassifierRuns, Results
 from infocurve.claims.verdicts import below
 from infocurve.plane.chain import chain_coordinates, fit_alpha, sample_chain
 from infocurve.plane.paths import distance_to_shortest_path, path_length, relabel_first_class
@@ -74,7 +74,7 @@ def chain_describes_runs(results: Results, family: str) -> Iterator[Finding]:
         yield Finding("Fitted α per step, median", runs, medians(alphas).estimate(), decisive=False)
 
 
-def _sampled_chains(runs: Classifiers, seeds: pd.Index) -> NDArray[np.float64]:
+def _sampled_chains(runs: ClassifierRuns, seeds: pd.Index) -> NDArray[np.float64]:
     times = np.linspace(0, 1, len(runs.steps))
     tables = [
         sample_chain(times, runs.classes, 0.0, runs.examples, np.random.default_rng(seed)) for seed in seeds

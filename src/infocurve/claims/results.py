@@ -1,6 +1,5 @@
 """The aggregated tables, cut into the sets of runs that the claims speak of."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,10 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from infocurve.logs.parquet import read_table
+from infocurve.logs.by_name import read_by_name
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,7 @@ class Runs:
 
 
 @dataclass(frozen=True)
-class Classifiers(Runs):
+class ClassifierRuns(Runs):
     """The runs at one noise level."""
 
     noise: float
@@ -74,7 +72,7 @@ class Classifiers(Runs):
 
 
 @dataclass(frozen=True)
-class Students(Runs):
+class StudentRuns(Runs):
     """The runs of a teacher–student experiment. `steps` holds one test method, the one behind `outcomes`."""
 
     outcomes: pd.DataFrame
@@ -119,7 +117,7 @@ class Results:
         experiments = self.tables["experiments"]
         return list(experiments.family[experiments.study == study].unique())
 
-    def classifiers(self, family: str, noise: float | None = None) -> list[Classifiers]:
+    def classifiers(self, family: str, noise: float | None = None) -> list[ClassifierRuns]:
         found = []
         for setting in self._settings(family):
             confusions = self._rows("confusions", setting)
@@ -127,10 +125,10 @@ class Results:
                 if noise in (None, level):
                     cells = confusions[confusions.noise == level]
                     steps, p = np.unique(points.step), float(points.noise.iloc[0])
-                    found.append(Classifiers(setting, p, steps, points, cells, self.estimator))
+                    found.append(ClassifierRuns(setting, p, steps, points, cells, self.estimator))
         return found
 
-    def students(self, family: str) -> list[Students]:
+    def students(self, family: str) -> list[StudentRuns]:
         found = []
         for setting in self._settings(family):
             outcomes, steps, eigenvalues, entropies = (
@@ -138,7 +136,7 @@ class Results:
             )
             steps = steps.merge(outcomes[["run", "test_method"]])
             found.append(
-                Students(setting, outcomes.set_index("run").sort_index(), steps, eigenvalues, entropies)
+                StudentRuns(setting, outcomes.set_index("run").sort_index(), steps, eigenvalues, entropies)
             )
         return found
 
@@ -149,11 +147,3 @@ class Results:
     def _rows(self, name: str, setting: Mapping[str, Any]) -> pd.DataFrame:
         table = self.tables[name]
         return table[table.experiment == setting["experiment"]]
-
-
-def read_by_name(paths: Iterable[str | Path]) -> dict[str, pd.DataFrame]:
-    """Files of one name, the figures' and the controls', become one table."""
-    parts = defaultdict(list)
-    for path in map(Path, paths):
-        parts[path.stem].append(read_table(path))
-    return {name: pa.concat_tables(tables).to_pandas() for name, tables in parts.items()}

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from infocurve.claims.bootstrap import Draws, Estimate, means
 from infocurve.claims.findings import Control, Finding
-from infocurve.claims.results import Classifiers, Results
+from infocurve.claims.results import ClassifierRuns, Results
 from infocurve.claims.verdicts import above, below
 from infocurve.plane.chain import chain_coordinates, chain_peak
 
@@ -47,14 +47,14 @@ def over_ends(curves: NDArray) -> NDArray[np.float64]:
     return curves - np.maximum(curves[..., :1], curves[..., -1:])
 
 
-def _entropy_findings(runs: Classifiers) -> Iterator[Finding]:
+def _entropy_findings(runs: ClassifierRuns) -> Iterator[Finding]:
     shortfall = means(1 - runs.curves("h_pred") / np.log(runs.classes))
     at_end = shortfall.map(lambda curves: curves[:, -1])
     yield Finding("Final shortfall of H(ŷ), over ln K", runs, at_end.estimate(), below(0.05))
     yield Finding("Largest fall of H(ŷ), over ln K", runs, _largest_rise(shortfall), below(0.05))
 
 
-def _peak_finding(runs: Classifiers) -> Finding:
+def _peak_finding(runs: ClassifierRuns) -> Finding:
     times = [0, chain_peak(runs.classes, runs.noise), 1]
     chain = over_ends(chain_coordinates(times, runs.classes, runs.noise)["h_pred_given_label"])[1]
     height = (means(runs.curves("h_pred_given_label") / chain).map(over_ends)).largest()

@@ -9,7 +9,7 @@ import pandas as pd
 
 from infocurve.claims.bootstrap import means
 from infocurve.claims.choices import at_steps, best_fixed_step, first_at_floor, relative_excess
-from infocurve.claims.results import Classifiers, Results, Students
+from infocurve.claims.results import ClassifierRuns, Results, StudentRuns
 from infocurve.claims.verdicts import INCONCLUSIVE, NOT_REPRODUCED, REPRODUCED, above
 from infocurve.curvature.stopping import classification_floor, regression_floor
 
@@ -26,7 +26,7 @@ COLUMNS = [
     *("advantage", "advantage_low", "advantage_high", "verdict"),
 ]
 
-Kind = TypeVar("Kind", Classifiers, Students)
+Kind = TypeVar("Kind", ClassifierRuns, StudentRuns)
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def _with_split(everything: list[Kind], noise: Callable[[Kind], float]) -> Itera
     return ((whole[key], splits.get(key)) for key in sorted(whole))
 
 
-def _names(task: str, noise: float, runs: Classifiers | Students) -> dict[str, object]:
+def _names(task: str, noise: float, runs: ClassifierRuns | StudentRuns) -> dict[str, object]:
     return {"task": task, "noise": noise, **{key: runs.setting[key] for key in ("train_size", "caveat")}}
 
 

@@ -6,12 +6,11 @@ import numpy as np
 import pandas as pd
 
 from infocurve.claims.choices import at_steps, first_at_floor
-from infocurve.claims.results import Classifiers, Results
+from infocurve.claims.results import ClassifierRuns, Results
 from infocurve.claims.stopping import BEST, DIGITS, RULE
 from infocurve.curvature.stopping import classification_floor
+from infocurve.plane.coordinates import AXES
 from infocurve.plane.fano import fano_bound
-
-COORDINATES = ["h_pred", "error", "h_pred_given_label"]
 
 
 def with_plane(stopping: pd.DataFrame, results: Results) -> pd.DataFrame:
@@ -28,17 +27,17 @@ def with_plane(stopping: pd.DataFrame, results: Results) -> pd.DataFrame:
         error = np.linspace(0, 1, 201)
         bound = fano_bound(error, whole[0].classes)
         parts.append(pd.DataFrame({"series": "bound", "error": error, "h_pred_given_label": bound}))
-    columns = stopping.columns.union(["series", *COORDINATES], sort=False)
+    columns = stopping.columns.union(["series", *AXES], sort=False)
     return pd.concat([stopping, *parts], ignore_index=True).reindex(columns=columns)
 
 
-def _path_and_stops(runs: Classifiers) -> Iterator[pd.DataFrame]:
-    yield runs.points.groupby("step")[COORDINATES].mean().reset_index().assign(series="path")
+def _path_and_stops(runs: ClassifierRuns) -> Iterator[pd.DataFrame]:
+    yield runs.points.groupby("step")[AXES].mean().reset_index().assign(series="path")
     floor = float(classification_floor(runs.noise, runs.classes))
     stops = {
         RULE: first_at_floor(runs.curves("train_loss"), floor).fillna(runs.steps[-1]),
         BEST: runs.curves("error_clean").idxmin(axis=1),
     }
     for series, steps in stops.items():
-        point = {column: at_steps(runs.curves(column), steps).mean() for column in COORDINATES}
+        point = {column: at_steps(runs.curves(column), steps).mean() for column in AXES}
         yield pd.DataFrame([{"series": series, "step": steps.median(), **point}])

@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from infocurve.logs.counts import count, parquet_batches
+from infocurve.logs.counts import PAIRS, count, parquet_batches
 from infocurve.logs.derived import CONFUSIONS, TRAJECTORY
 from infocurve.logs.parquet import open_table, read_table, write_table
 from infocurve.logs.tidy import tidy
 from infocurve.plane.coordinates import sparse_coordinates
 
-_PAIRS = [("y_true", "y_pred"), ("y_clean", "y_pred"), ("y_true", "y_clean")]
 _AGAINST_CLEAN = {
     "h_pred_given_clean": "h_pred_given_label",
     "h_clean_given_pred": "h_label_given_pred",
@@ -30,7 +29,7 @@ def extract_trajectory(
         classes = len(dataset["class_names"])
     with open_table(inputs["predictions"]) as file:
         batches = parquet_batches(file, ["run", "step", "y_true", "y_clean", "y_pred"])
-        tallies = count(batches, ["run", "step"], _PAIRS, lambda key: point_of[key], lambda _, label: label)
+        tallies = count(batches, ["run", "step"], PAIRS, lambda key: point_of[key], lambda _, label: label)
 
     points, cells = [], []
     for number in point_of.values():

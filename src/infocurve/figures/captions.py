@@ -1,7 +1,9 @@
 """What a figure says on its face about how it was made."""
 
 import textwrap
+from collections.abc import Iterable
 
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -21,7 +23,12 @@ def footnote(figure: Figure, text: str) -> None:
 
 
 def legend_above(figure: Figure, columns: int = 5) -> None:
-    """Every labelled line of every panel, each label once, where it covers no data."""
-    pairs = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in figure.axes)
-    entries = {label: handle for panel in pairs for handle, label in panel}
+    """One legend for all the panels, where it covers no data."""
+    entries = legend_entries(figure.axes)
     figure.legend(entries.values(), entries, loc="outside upper left", ncols=columns)
+
+
+def legend_entries(panels: Iterable[Axes]) -> dict[str, Artist]:
+    """Every labelled line of some panels, each label once."""
+    pairs = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in panels)
+    return {label: handle for panel in pairs for handle, label in panel}

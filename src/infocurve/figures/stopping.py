@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator, PercentFormatter
 
 from infocurve.claims.stopping import BEST, DIGIT_TASK, FACTORS, RIVALS, RULE, STUDENT_TASK
-from infocurve.figures.captions import footnote, headline
+from infocurve.figures.captions import footnote, headline, legend_entries
 from infocurve.figures.panels import HEIGHT, draw_bound, draw_trajectory, frame
 from infocurve.figures.style import COLOURS, GREY, INK, MARKERS, series_style, styled
 
@@ -32,16 +32,15 @@ def draw_stopping(table: pd.DataFrame) -> Figure:
         _draw_rivals(upper, rows, level)
         _draw_factors(lower, rows, level, told)
         headline(upper, task, "; ".join(filter(None, rows.caveat.unique())))
-    rivals.legend(*_entries(rivals.axes), loc="outside upper center", ncols=4)
+    entries = legend_entries(rivals.axes)
+    rivals.legend(entries.values(), entries, loc="outside upper center", ncols=4)
 
     points = table[table.series.notna()]
     for axes, across in zip(plane.subplots(1, 2), ("h_pred", "error"), strict=True):
         _draw_plane(axes, points, across)
-    handles, labels = _entries(plane.axes)
-    marks = [Line2D([], [], color=INK, linestyle="", **style) for style in STOPS.values()]
-    plane.legend(
-        handles + marks, [*labels, "the rule stops", "the best step"], loc="outside lower center", ncols=6
-    )
+    marks = (Line2D([], [], color=INK, linestyle="", **style) for style in STOPS.values())
+    entries = legend_entries(plane.axes) | dict(zip(["the rule stops", "the best step"], marks, strict=True))
+    plane.legend(entries.values(), entries, loc="outside lower center", ncols=6)
     footnote(
         figure,
         "Means over runs, with 95% intervals. The scale of excess error is logarithmic above 10%.",
@@ -115,13 +114,3 @@ def _draw_plane(axes: Axes, points: pd.DataFrame, across: str) -> None:
             stop = rows[rows.series == series]
             axes.plot(stop[across], stop[HEIGHT], color=colour, mec=INK, mew=0.7, zorder=6, **style)
         axes.set_title(f"{DIGIT_TASK}, {rows.train_size.iloc[0]:,.0f} rows", loc="left")
-
-
-def _entries(panels: list[Axes]) -> tuple[list, list[str]]:
-    """Each label of some panels, once."""
-    handles = {
-        label: handle
-        for axes in panels
-        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
-    return list(handles.values()), list(handles)

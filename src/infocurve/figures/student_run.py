@@ -50,6 +50,8 @@ def draw_student_run(table: pd.DataFrame) -> Figure:
         for axes, (panel, curves) in zip(column, points.groupby("panel", sort=False), strict=False):
             _draw_panel(axes, curves)
             axes.set_ylabel(_AXES[str(panel)])
+            if panel == "likelihood ratio":
+                axes.axhline(0, **_SERIES["teacher"])
         headline(column[0], str(scope), points["caveat"].iloc[0])
         column[-1].set_xlabel("step")
     legend_above(figure, columns=4)

@@ -13,6 +13,8 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 BATCH_ROWS = 2**18
+# The columns that are counted against each other: the first pair in any log, all three with clean labels.
+PAIRS = (("y_true", "y_pred"), ("y_clean", "y_pred"), ("y_true", "y_clean"))
 # A cell is one int64: its point, row and column. The limits on points and classes keep within these.
 _SHAPE = (2**22, 2**20, 2**20)
 

@@ -16,7 +16,7 @@ from infocurve.errors import InputError
 
 FORMAT_VERSION = 1
 _KEY = b"infocurve"
-_LIBRARIES = ("numpy", "scipy", "pandas", "pyarrow", "torch")
+_LIBRARIES = ("numpy", "scipy", "pandas", "pyarrow", "torch", "numba")
 
 
 @contextmanager

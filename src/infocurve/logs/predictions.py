@@ -13,11 +13,9 @@ from tqdm import tqdm
 from infocurve.errors import InputError
 from infocurve.logs.classes import Classes
 from infocurve.logs.columns import Columns
-from infocurve.logs.counts import Table, Tally, count
+from infocurve.logs.counts import PAIRS, Table, Tally, count
 from infocurve.logs.formats import Source, batches
 from infocurve.logs.points import Points, Series
-
-PAIRS = (("y_true", "y_pred"), ("y_clean", "y_pred"), ("y_true", "y_clean"))
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ from infocurve.plane.estimators import total_entropy
 from infocurve.plane.fano import fano_bound
 
 Coordinates = dict[str, NDArray[np.float64]]
+# What is drawn: the last upwards, against either of the others.
+AXES = ["h_pred", "error", "h_pred_given_label"]
 
 
 def coordinates(counts: ArrayLike, estimator: str = "plugin") -> Coordinates:

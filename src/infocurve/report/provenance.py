@@ -8,7 +8,17 @@ from pathlib import Path
 
 from infocurve.logs.parquet import open_table, provenance_of
 
-INSTALLED = ("infocurve", "snakemake", "torch", "torchvision", "numpy", "scipy", "pandas", "matplotlib")
+INSTALLED = (
+    "infocurve",
+    "snakemake",
+    "torch",
+    "torchvision",
+    "numba",
+    "numpy",
+    "scipy",
+    "pandas",
+    "matplotlib",
+)
 
 
 def versions(paths: Iterable[str | Path]) -> dict[str, str]:

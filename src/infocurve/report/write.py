@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from infocurve.atomic import atomic
-from infocurve.claims.results import read_by_name
+from infocurve.logs.by_name import read_by_name
 from infocurve.report.markdown import markdown
 from infocurve.report.page import page
 from infocurve.report.provenance import versions

@@ -8,26 +8,26 @@ import pandas as pd
 from infocurve.aggregation.band import in_band
 from infocurve.curvature.jeffreys import gaussian_log_likelihood
 from infocurve.data.validation import fitted_examples
+from infocurve.tabulation.aggregates import Aggregates
 from infocurve.tabulation.averages import median_curve
-from infocurve.tabulation.results import Results
 
 _RANKS = [1, 3, 5]
 _OFFSETS = (-50, 200)
 
 
-def figure_1(results: Results) -> pd.DataFrame:
+def figure_1(aggregates: Aggregates) -> pd.DataFrame:
     """A row for each run. One that never crossed has no `distance`."""
-    settings = results.family("teacher_student")[0]
-    runs = results.of("runs", settings)
+    settings = aggregates.family("teacher_student")[0]
+    runs = aggregates.of("runs", settings)
     return runs.assign(distance=runs["crossing_step"] - runs["test_min_step"], caveat=settings["caveat"])
 
 
-def figure_2(results: Results) -> pd.DataFrame:
+def figure_2(aggregates: Aggregates) -> pd.DataFrame:
     """Medians over the runs that switched, by the steps since their switch."""
     series = []
-    for settings in results.family("injection"):
-        runs = results.of("runs", settings)
-        rows = results.of("eigenvalues", settings).merge(runs[["run", "switch_step"]].dropna(), on="run")
+    for settings in aggregates.family("injection"):
+        runs = aggregates.of("runs", settings)
+        rows = aggregates.of("eigenvalues", settings).merge(runs[["run", "switch_step"]].dropna(), on="run")
         rows = rows.assign(offset=rows["step"] - rows["switch_step"])
         rows = rows[rows["offset"].between(*_OFFSETS)]
         shared = {
@@ -41,21 +41,21 @@ def figure_2(results: Results) -> pd.DataFrame:
     return pd.concat(series, ignore_index=True)
 
 
-def figure_3(results: Results) -> pd.DataFrame:
-    return _along_training(results, results.family("teacher_student")[0])
+def figure_3(aggregates: Aggregates) -> pd.DataFrame:
+    return _along_training(aggregates, aggregates.family("teacher_student")[0])
 
 
-def own_figure(results: Results) -> pd.DataFrame:
-    return _along_training(results, results.first())
+def own_figure(aggregates: Aggregates) -> pd.DataFrame:
+    return _along_training(aggregates, aggregates.first())
 
 
-def eigenvalues(results: Results) -> pd.DataFrame:
-    return results.tables["eigenvalues"]
+def eigenvalues(aggregates: Aggregates) -> pd.DataFrame:
+    return aggregates.tables["eigenvalues"]
 
 
-def _along_training(results: Results, settings: Mapping[str, Any]) -> pd.DataFrame:
+def _along_training(aggregates: Aggregates, settings: Mapping[str, Any]) -> pd.DataFrame:
     """A row for each `scope` (the first run, or all), `panel`, `series` and step."""
-    runs, steps, entropies = (results.of(table, settings) for table in ("runs", "steps", "entropies"))
+    runs, steps, entropies = (aggregates.of(table, settings) for table in ("runs", "steps", "entropies"))
     first, method = runs.iloc[0], runs["test_method"].iloc[0]
     examples = fitted_examples(settings["train_size"], settings["validation"])
     if settings["noise_low"] > 0:

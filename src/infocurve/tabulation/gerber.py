@@ -5,16 +5,16 @@ import pandas as pd
 
 from infocurve.plane.fano import fano_bound
 from infocurve.plane.gerber import gerber_bound
+from infocurve.tabulation.aggregates import Aggregates
 from infocurve.tabulation.averages import kept_runs, mean_curve
-from infocurve.tabulation.results import Results
 
 
-def figure_6(results: Results) -> pd.DataFrame:
+def figure_6(aggregates: Aggregates) -> pd.DataFrame:
     series = []
-    for settings in results.family("spirals_classes"):
+    for settings in aggregates.family("spirals_classes"):
         classes = int(settings["classes"])
         across = np.linspace(0, np.log(classes), 200)
-        for style, (noise, rows) in enumerate(results.of("trajectories", settings).groupby("noise")):
+        for style, (noise, rows) in enumerate(aggregates.of("trajectories", settings).groupby("noise")):
             kept, count = kept_runs(rows)
             shared = {"classes": classes, "noise": noise, "style": style, "caveat": settings["caveat"]}
             measured = mean_curve(kept, ["h_clean_given_pred", "h_label_given_pred"])

@@ -12,78 +12,84 @@ import numpy as np
 import pandas as pd
 
 from infocurve.plane.chain import chain_coordinates, chain_peak, chain_time
+from infocurve.plane.coordinates import AXES
 from infocurve.plane.fano import fano_bound
+from infocurve.tabulation.aggregates import Aggregates
 from infocurve.tabulation.averages import kept_runs, mean_curve
-from infocurve.tabulation.results import Results
 
-_COORDINATES = ["h_pred", "error", "h_pred_given_label"]
 _BOTH = ("h_pred", "error")
 _ACTIVATIONS = {"tanh": "tanh", "sigmoid": "sigmoid", "relu": "ReLU"}
 
 Settings = Mapping[str, Any]
 
 
-def figure_2(results: Results) -> pd.DataFrame:
-    members = results.family("cifar100_densenet")
-    return _both_planes(_by_noise(results, members, "DenseNet-BC, CIFAR-100", chain=False))
+def figure_2(aggregates: Aggregates) -> pd.DataFrame:
+    members = aggregates.family("cifar100_densenet")
+    return _both_planes(_by_noise(aggregates, members, "DenseNet-BC, CIFAR-100", chain=False))
 
 
-def figure_3(results: Results) -> pd.DataFrame:
-    return _beside_the_chain(results, "h_pred")
+def figure_3(aggregates: Aggregates) -> pd.DataFrame:
+    return _beside_the_chain(aggregates, "h_pred")
 
 
-def figure_4(results: Results) -> pd.DataFrame:
-    return _beside_the_chain(results, "error")
+def figure_4(aggregates: Aggregates) -> pd.DataFrame:
+    return _beside_the_chain(aggregates, "error")
 
 
-def figure_5(results: Results) -> pd.DataFrame:
-    wide = [settings for size in (200, 400, 1000) for settings in results.family(f"spirals_wide_{size}")]
-    overfit = _by_noise(results, wide, "Overfitting: 100 units, few examples")
-    panels = [_by_penalty(results, results.family("spirals_l1")), overfit]
+def figure_5(aggregates: Aggregates) -> pd.DataFrame:
+    wide = [settings for size in (200, 400, 1000) for settings in aggregates.family(f"spirals_wide_{size}")]
+    overfit = _by_noise(aggregates, wide, "Overfitting: 100 units, few examples")
+    panels = [_by_penalty(aggregates, aggregates.family("spirals_l1")), overfit]
     return pd.concat([_both_planes(panel, row) for row, panel in enumerate(panels)], ignore_index=True)
 
 
-def figure_7(results: Results) -> pd.DataFrame:
+def figure_7(aggregates: Aggregates) -> pd.DataFrame:
     panels = []
     for row, (data, title) in enumerate([("spirals", "Spirals"), ("mnist", "MNIST")]):
         for column, (activation, name) in enumerate(_ACTIVATIONS.items()):
-            members = results.family(f"{data}_{activation}")
-            panel = _by_noise(results, members, f"{title}, {name}", levels=1)
+            members = aggregates.family(f"{data}_{activation}")
+            panel = _by_noise(aggregates, members, f"{title}, {name}", levels=1)
             panels.append(_place(panel, row, column, "h_pred"))
     return pd.concat(panels, ignore_index=True)
 
 
-def figure_8(results: Results) -> pd.DataFrame:
-    return _both_planes(_by_noise(results, results.family("cifar10_densenet"), "DenseNet, CIFAR-10"))
+def figure_8(aggregates: Aggregates) -> pd.DataFrame:
+    return _both_planes(_by_noise(aggregates, aggregates.family("cifar10_densenet"), "DenseNet, CIFAR-10"))
 
 
-def own_figure(results: Results) -> pd.DataFrame:
-    settings = results.first()
-    return _both_planes(_by_noise(results, [settings], settings["experiment"]))
+def own_figure(aggregates: Aggregates) -> pd.DataFrame:
+    settings = aggregates.first()
+    return _both_planes(_by_noise(aggregates, [settings], settings["experiment"]))
 
 
-def _beside_the_chain(results: Results, across: str) -> pd.DataFrame:
-    spirals, mnist = results.family("spirals_tanh"), results.family("mnist_relu")
+def _beside_the_chain(aggregates: Aggregates, across: str) -> pd.DataFrame:
+    spirals, mnist = aggregates.family("spirals_tanh"), aggregates.family("mnist_relu")
     classes = int(mnist[0]["classes"])
-    levels = sorted(results.of("trajectories", mnist[0])["noise"].unique())
+    levels = sorted(aggregates.of("trajectories", mnist[0])["noise"].unique())
     panels = [
-        _by_noise(results, spirals, "Spirals, FCNN, tanh"),
-        _by_noise(results, mnist, "MNIST, LeNet-5, ReLU"),
+        _by_noise(aggregates, spirals, "Spirals, FCNN, tanh"),
+        _by_noise(aggregates, mnist, "MNIST, LeNet-5, ReLU"),
         _panel(
-            list(_chain_steps(classes, levels, results.alpha)), f"α-chain, α = {results.alpha:g}", classes
+            list(_chain_steps(classes, levels, aggregates.alpha)),
+            f"α-chain, α = {aggregates.alpha:g}",
+            classes,
         ),
     ]
     return pd.concat([_place(panel, 0, i, across) for i, panel in enumerate(panels)], ignore_index=True)
 
 
 def _by_noise(
-    results: Results, members: Sequence[Settings], title: str, chain: bool = True, levels: int | None = None
+    aggregates: Aggregates,
+    members: Sequence[Settings],
+    title: str,
+    chain: bool = True,
+    levels: int | None = None,
 ) -> pd.DataFrame:
     """A series for each noise level of each experiment, or for the lowest `levels` of them."""
     groups = [
         (s, *group)
         for s in members
-        for group in list(results.of("trajectories", s).groupby("noise"))[:levels]
+        for group in list(aggregates.of("trajectories", s).groupby("noise"))[:levels]
     ]
     series = []
     for style, (settings, noise, rows) in enumerate(groups):
@@ -94,11 +100,11 @@ def _by_noise(
     return _panel(series, title, int(members[0]["classes"]), members[0]["caveat"])
 
 
-def _by_penalty(results: Results, members: Sequence[Settings]) -> pd.DataFrame:
+def _by_penalty(aggregates: Aggregates, members: Sequence[Settings]) -> pd.DataFrame:
     """A series for each λ. Runs that collapsed to one class are counted apart, unless all did."""
     series = []
     for style, settings in enumerate(members):
-        rows = results.of("trajectories", settings)
+        rows = aggregates.of("trajectories", settings)
         rows = rows[rows["noise"] == rows["noise"].min()]
         alive, total = rows[~rows["collapsed"]], rows["run"].nunique()
         count = f"{alive['run'].nunique()}/{total} runs" if len(alive) else f"all {total} collapsed"
@@ -110,8 +116,8 @@ def _by_penalty(results: Results, members: Sequence[Settings]) -> pd.DataFrame:
 
 def _measured(rows: pd.DataFrame, name: str, style: int) -> pd.DataFrame:
     keys = {"experiment": rows["experiment"].iloc[0], "noise": rows["noise"].iloc[0]}
-    mean = mean_curve(rows, _COORDINATES).assign(kind="measured")
-    ends = rows.loc[rows["step"] == rows["step"].max(), ["run", "step", *_COORDINATES]].assign(kind="end")
+    mean = mean_curve(rows, AXES).assign(kind="measured")
+    ends = rows.loc[rows["step"] == rows["step"].max(), ["run", "step", *AXES]].assign(kind="end")
     return pd.concat([mean, ends]).assign(**keys, series=name, style=style)
 
 
@@ -142,7 +148,7 @@ def _chain_steps(classes: int, levels: Sequence[float], alpha: float) -> Iterato
 def _chain(t: Any, classes: int, noise: float, balance: Any = None) -> pd.DataFrame:
     # A time at a time: each is a table of K × K.
     points = [chain_coordinates(each, classes, noise, balance) for each in t]
-    return pd.DataFrame(points, columns=_COORDINATES, dtype=float).assign(noise=noise)
+    return pd.DataFrame(points, columns=AXES, dtype=float).assign(noise=noise)
 
 
 def _panel(series: list[pd.DataFrame], title: str, classes: int, caveat: str = "") -> pd.DataFrame:

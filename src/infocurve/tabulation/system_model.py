@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from infocurve.tabulation.results import Results
+from infocurve.tabulation.aggregates import Aggregates
 
 _PARTS = [
     ("variable", r"$\mathbf{x}$", 0.0, 0.0),
@@ -34,7 +34,7 @@ _LINKS = [
 ]
 
 
-def figure_1(results: Results) -> pd.DataFrame:
+def figure_1(aggregates: Aggregates) -> pd.DataFrame:
     parts = pd.DataFrame(_PARTS, columns=["kind", "text", "x", "y"])
     links = pd.DataFrame(_LINKS, columns=["kind", "x", "y", "to_x", "to_y"])
     return pd.concat([parts, links], ignore_index=True)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from infocurve.atomic import atomic
 from infocurve.logs.parquet import write_table
-from infocurve.tabulation.results import Results
+from infocurve.tabulation.aggregates import Aggregates
 
 _TABLE_1 = [
     f"{data}_{activation}" for data in ("spirals", "mnist") for activation in ("tanh", "sigmoid", "relu")
@@ -18,11 +18,11 @@ _TABLE_2 = ["cifar10_densenet", "cifar100_densenet"]
 _TABLE_3 = [200, 400, 1000]
 
 
-def write_tables(results: Results, folder: Path, spec: Mapping[str, Any]) -> None:
+def write_tables(aggregates: Aggregates, folder: Path, spec: Mapping[str, Any]) -> None:
     tables = [
-        [_accuracy(results, results.family(name)[0]) for name in _TABLE_1],
-        [_accuracy(results, results.family(name)[0]) for name in _TABLE_2],
-        [_overfit(results, results.family(f"spirals_wide_{size}")[0], size) for size in _TABLE_3],
+        [_accuracy(aggregates, aggregates.family(name)[0]) for name in _TABLE_1],
+        [_accuracy(aggregates, aggregates.family(name)[0]) for name in _TABLE_2],
+        [_overfit(aggregates, aggregates.family(f"spirals_wide_{size}")[0], size) for size in _TABLE_3],
     ]
     for number, rows in enumerate(tables, 1):
         table, stem = pd.DataFrame(rows), folder / f"plane_table{number}"
@@ -33,9 +33,9 @@ def write_tables(results: Results, folder: Path, spec: Mapping[str, Any]) -> Non
             table.to_latex(scratch, index=False, escape=True, float_format="{:g}".format, na_rep="--")
 
 
-def _final(results: Results, settings: Mapping[str, Any]) -> pd.DataFrame:
+def _final(aggregates: Aggregates, settings: Mapping[str, Any]) -> pd.DataFrame:
     """Each run's last point, at the experiment's lowest noise level."""
-    rows = results.of("trajectories", settings)
+    rows = aggregates.of("trajectories", settings)
     return rows[(rows["noise"] == settings["noise_low"]) & (rows["step"] == rows["step"].max())]
 
 
@@ -43,8 +43,8 @@ def _percent(share: float) -> float:
     return round(100 * share, 2)
 
 
-def _accuracy(results: Results, settings: Mapping[str, Any]) -> dict[str, Any]:
-    final, training = _final(results, settings), json.loads(settings["settings"])["training"]
+def _accuracy(aggregates: Aggregates, settings: Mapping[str, Any]) -> dict[str, Any]:
+    final, training = _final(aggregates, settings), json.loads(settings["settings"])["training"]
     return {
         "experiment": settings["experiment"],
         "batch_size": training["batch_size"],
@@ -59,8 +59,8 @@ def _accuracy(results: Results, settings: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _overfit(results: Results, settings: Mapping[str, Any], paper_size: int) -> dict[str, Any]:
-    final = _final(results, settings)
+def _overfit(aggregates: Aggregates, settings: Mapping[str, Any], paper_size: int) -> dict[str, Any]:
+    final = _final(aggregates, settings)
     return {
         "noise": settings["noise_low"],
         "paper_size": paper_size,

@@ -11,7 +11,7 @@ from infocurve.logs.parquet import read_table
 
 
 @dataclass(frozen=True)
-class Results:
+class Aggregates:
     tables: dict[str, pd.DataFrame]
     alpha: float
 
