@@ -2,8 +2,9 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 REPEATS = 5
@@ -17,8 +18,12 @@ class Case:
     agree: Callable[[Any, Any], None]  # raises if our result and a peer's differ
 
 
-def measure(case: Case) -> list[dict[str, Any]]:
-    """A row for each peer, with median CPU times, which other work on the machine disturbs least."""
+def measure_module(name: str) -> list[dict[str, Any]]:
+    return [row for case in import_module(f"benchmarks.{name}").cases() for row in measure(case)]
+
+
+def measure(case: Case) -> Iterator[dict[str, Any]]:
+    """A row for each peer. Other work disturbs CPU time least, and a median drops the warming up."""
     contenders = {"ours": case.ours, **case.peers}
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(REPEATS):
@@ -29,9 +34,7 @@ def measure(case: Case) -> list[dict[str, Any]]:
             seconds[name].append(time.process_time() - started)
         for name in case.peers:
             case.agree(results["ours"], results[name])
-    median = {name: statistics.median(times) for name, times in seconds.items()}
-    ours = median.pop("ours")
-    return [
-        {"case": case.name, "peer": peer, "ours_s": ours, "peer_s": theirs, "ratio": theirs / ours}
-        for peer, theirs in median.items()
-    ]
+    ours = seconds.pop("ours")
+    for peer, theirs in seconds.items():
+        ours_s, peer_s = statistics.median(ours), statistics.median(theirs)
+        yield {"case": case.name, "peer": peer, "ours_s": ours_s, "peer_s": peer_s, "ratio": peer_s / ours_s}

@@ -1,13 +1,10 @@
 """Time and peak memory of `infocurve plane`, from the shell: `python -m benchmarks.plane_limits`."""
 
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from benchmarks.commands import infocurve
 from benchmarks.plane_logs import write_log
 
 # Runs, steps, examples and classes.
@@ -20,23 +17,15 @@ LOGS = {
 }
 
 
-def measure(log: Path) -> str:
-    command = [Path(sys.executable).with_name("infocurve"), "plane", log, "--out", log.parent]
-    start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    wall, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
-    return f"{wall:8.1f} {cpu:8.1f} {usage.ru_maxrss / 1024:9.0f} {os.waitstatus_to_exitcode(status):5}"
-
-
 def main() -> None:
     print(f"{'log':28} {'wall s':>8} {'CPU s':>8} {'peak MiB':>9} {'exit':>5}")
-    # A child starts with its parent's peak memory, so another process writes the logs.
+    # Another process writes the logs, to keep this one small.
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1) as writer:
         log = Path(folder) / "log.parquet"
         for name, size in LOGS.items():
             writer.submit(write_log, log, *size).result()
-            print(f"{name:28} {measure(log)}", flush=True)
+            wall, cpu, peak, status, _ = infocurve(log.parent, "plane", log, "--out", log.parent)
+            print(f"{name:28} {wall:8.1f} {cpu:8.1f} {peak:9.0f} {status:5}", flush=True)
 
 
 if __name__ == "__main__":
