@@ -1,8 +1,9 @@
 """Each run of each log, traced through the plane."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import tee
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,8 @@ from infocurve.logs.formats import Source
 from infocurve.logs.points import SERIES_KEYS, Series
 from infocurve.logs.predictions import Log, read_log
 from infocurve.plane.bootstrap import with_intervals
-from infocurve.plane.coordinates import small_sample_warning, sparse_coordinates
+from infocurve.plane.coordinates import small_sample_warning
+from infocurve.plane.stacks import coordinates_of_each
 
 Logs = Source | Sequence[Source] | Mapping[str, Source]
 
@@ -41,8 +43,8 @@ def trace(
         ) as progress:
             for series in log.series:
                 points = []
-                for step, point in zip(series.steps, series.points, strict=True):
-                    points.append({"step": step, **_measure(log, point, estimator, intervals)})
+                for point in _measure(log, series, estimator, intervals):
+                    points.append(point)
                     progress.update()
                 traces.append(
                     Trace(log, series, ({"log": name} if len(sources) > 1 else {}) | series.keys, points)
@@ -72,12 +74,17 @@ def _named(logs: Logs) -> dict[str, Source]:
     return dict(zip(stems if len(set(stems)) == len(stems) else paths, logs, strict=True))
 
 
-def _measure(log: Log, point: int, estimator: str, intervals: bool) -> dict[str, Any]:
-    table, classes = log.table(point), len(log.classes)
-    measure = with_intervals if intervals else sparse_coordinates
-    row = {"examples": int(table.counts.sum()), "classes": classes}
-    measured = {name: float(value) for name, value in measure(*table, classes, estimator).items()}
-    if log.has_clean_labels:
-        clean = log.table(point, rows="y_clean")
-        measured["error_clean"] = float(clean.counts[clean.rows != clean.columns].sum() / row["examples"])
-    return row | measured
+def _measure(log: Log, series: Series, estimator: str, intervals: bool) -> Iterator[dict[str, Any]]:
+    (tables, again), classes = tee(map(log.table, series.points)), len(log.classes)
+    found: Iterable[Mapping[str, Any]] = (
+        (with_intervals(*table, classes, estimator) for table in again)
+        if intervals
+        else coordinates_of_each(again, classes, estimator)
+    )
+    for step, point, table, measured in zip(series.steps, series.points, tables, found, strict=True):
+        row = {"step": step, "examples": int(table.counts.sum()), "classes": classes}
+        row |= {name: float(value) for name, value in measured.items()}
+        if log.has_clean_labels:
+            clean = log.table(point, rows="y_clean")
+            row["error_clean"] = float(clean.counts[clean.rows != clean.columns].sum() / row["examples"])
+        yield row

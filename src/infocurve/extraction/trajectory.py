@@ -9,7 +9,7 @@ from infocurve.logs.counts import PAIRS, count, parquet_batches
 from infocurve.logs.derived import CONFUSIONS, TRAJECTORY
 from infocurve.logs.parquet import open_table, read_table, write_table
 from infocurve.logs.tidy import tidy
-from infocurve.plane.coordinates import sparse_coordinates
+from infocurve.plane.stacks import coordinates_of_each, stack
 
 _AGAINST_CLEAN = {
     "h_pred_given_clean": "h_pred_given_label",
@@ -31,32 +31,17 @@ def extract_trajectory(
         batches = parquet_batches(file, ["run", "step", "y_true", "y_clean", "y_pred"])
         tallies = count(batches, ["run", "step"], PAIRS, lambda key: point_of[key], lambda _, label: label)
 
-    points, cells = [], []
-    for number in point_of.values():
-        noisy, clean, noise = (tally[number] for tally in tallies)
-        point, against_clean = (
-            sparse_coordinates(*table, classes, spec["estimator"]) for table in (noisy, clean)
-        )
-        point |= {name: against_clean[coordinate] for name, coordinate in _AGAINST_CLEAN.items()}
-        points.append(point | {"noise_rate": np.average(noise.rows != noise.columns, weights=noise.counts)})
-        either, cell = np.unique(
-            np.concatenate([table.rows * classes + table.columns for table in (noisy, clean)]),
-            return_inverse=True,
-        )
-        counts = np.zeros((2, len(either)), np.int64)
-        counts[0, cell[: len(noisy.counts)]], counts[1, cell[len(noisy.counts) :]] = (
-            noisy.counts,
-            clean.counts,
-        )
-        cells.append(np.stack([*np.divmod(either, classes), *counts]))
-
+    noisy, clean, noise = ([tally[number] for number in point_of.values()] for tally in tallies)
+    points = list(coordinates_of_each(noisy, classes, spec["estimator"]))
+    against_clean = list(coordinates_of_each(clean, classes, spec["estimator"]))
     measured = {name: [point[name] for point in points] for name in points[0]}
+    measured |= {name: [point[same] for point in against_clean] for name, same in _AGAINST_CLEAN.items()}
+    measured["noise_rate"] = [counts[rows != columns].sum() / counts.sum() for rows, columns, counts in noise]
     trajectory = tidy(TRAJECTORY, experiment=spec["experiment"], **logged, **measured)
     write_table(trajectory, outputs["trajectory"], spec)
+
+    cells = [np.vstack(stack(both, classes)) for both in zip(noisy, clean, strict=True)]
     keys = {name: logged[name].repeat([each.shape[1] for each in cells]) for name in ("noise", "run", "step")}
-    columns = dict(
-        zip(["label", "y_pred", "count", "count_clean"], np.concatenate(cells, axis=1), strict=True)
-    )
-    write_table(
-        tidy(CONFUSIONS, experiment=spec["experiment"], **keys, **columns), outputs["confusions"], spec
-    )
+    columns = dict(zip(["label", "y_pred", "count", "count_clean"], np.hstack(cells), strict=True))
+    confusions = tidy(CONFUSIONS, experiment=spec["experiment"], **keys, **columns)
+    write_table(confusions, outputs["confusions"], spec)
