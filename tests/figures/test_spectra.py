@@ -43,3 +43,9 @@ def test_runs_that_each_draw_their_own_noise_share_a_cell():
 def test_too_many_cells_are_refused():
     with pytest.raises(InputError, match="1 to 24"):
         draw_spectra(pd.concat([table(noise=level / 100) for level in range(25)]))
+
+
+def test_gaps_in_the_entropy_are_explained():
+    whole, gapped = table(), pd.concat([table(), table(steps=[30], entropy=np.nan)])
+    assert draw_spectra(whole).get_supxlabel() == ""
+    assert draw_spectra(gapped).get_supxlabel().startswith("There is no entropy where")

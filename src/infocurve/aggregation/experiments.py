@@ -4,6 +4,7 @@ import json
 import logging
 import math
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ _PUBLISHED_SIZES = {"mnist": (60_000, 10_000), "cifar10": (50_000, 10_000), "cif
 _STAND_INS = {"stamped": "stand-in data (stamped digits)", "digits": "a subset of MNIST"}
 _COLUMNS = {
     pa.string(): "experiment family study target data model activation init optimizer spread_is switch_to"
-    " matrix order loss_scale caveat settings",
+    " matrix order loss_scale caveat settings dataset_file",
     pa.list_(pa.float64()): "class_balance",
     pa.int64(): "runs classes width train_size test_size steps",
     pa.float64(): "rate l1 validation converged_below noise_low noise_high threshold paper_accuracy",
@@ -72,6 +73,7 @@ def _classifier(settings: Mapping[str, Any], dataset: str) -> dict[str, Any]:
         "study": "plane",
         "classes": classes,
         "class_balance": balance,
+        "dataset_file": Path(dataset).name,
         "train_size": train,
         "test_size": test,
         "steps": batches * training["epochs"],

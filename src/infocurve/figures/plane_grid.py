@@ -33,7 +33,8 @@ def draw_planes(table: pd.DataFrame) -> Figure:
     legend_above(figure)
     footnote(
         figure,
-        "Means over the runs kept, at geometrically spaced steps, with one standard error."
+        "Means over the runs kept (by default, those that converged) at geometrically spaced steps, with one"
+        " standard error where there are several."
         " Arrows show time, and the outlined marker is the last step.",
     )
     return figure

@@ -11,6 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from infocurve.errors import InputError
+from infocurve.figures.captions import footnote
 from infocurve.figures.fonts import legible
 from infocurve.figures.style import COLOURS, GREY, INK, series_style, styled
 from infocurve.schedule import thin
@@ -51,9 +52,16 @@ def draw_spectra(eigenvalues: pd.DataFrame) -> Figure:
             lower.set_ylabel("sub-manifold\nentropy (nats)")
     keys = [Line2D([], [], label=rf"$\lambda_{rank}$", **series_style(rank - 1)) for rank in ranks]
     figure.legend(handles=keys, loc="outside right upper")
-    if cells["run"].nunique().max() > 1:
-        figure.supxlabel("Lines are medians over runs; bands hold the middle 80%.", fontsize=8, color=GREY)
+    if notes := _notes(eigenvalues, cells["run"].nunique().max()):
+        footnote(figure, notes)
     return figure
+
+
+def _notes(eigenvalues: pd.DataFrame, runs: int) -> str:
+    notes = ["Lines are medians over runs; bands hold the middle 80%."] if runs > 1 else []
+    if eigenvalues["submanifold_entropy"].isna().nunique() > 1:
+        notes.append("There is no entropy where no eigenvalue is above the threshold, or the solver failed.")
+    return " ".join(notes)
 
 
 def _noise_levels(eigenvalues: pd.DataFrame) -> pd.Series:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from infocurve.plane.chain import chain_coordinates, chain_peak, chain_time
-from infocurve.plane.coordinates import AXES
+from infocurve.plane.coordinates import AXES, small_sample_warning
 from infocurve.plane.fano import fano_bound
 from infocurve.tabulation.aggregates import Aggregates
 from infocurve.tabulation.averages import kept_runs, mean_curve
@@ -59,6 +59,8 @@ def figure_8(aggregates: Aggregates) -> pd.DataFrame:
 
 def own_figure(aggregates: Aggregates) -> pd.DataFrame:
     settings = aggregates.first()
+    few = small_sample_warning(settings["test_size"], int(settings["classes"]))
+    settings["caveat"] = "; ".join(filter(None, [settings["caveat"], few]))
     return _both_planes(_by_noise(aggregates, [settings], settings["experiment"]))
 
 
