@@ -1,6 +1,7 @@
 """Files that appear whole or not at all."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,3 +26,11 @@ def atomic(path: str | Path) -> Iterator[Path]:
             scratch.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def remove_leftovers(path: str | Path) -> None:
+    """Delete what was left by processes killed while writing `path`. Only for a file's sole writer."""
+    path = Path(path)
+    for scratch in path.parent.glob(".*"):
+        if re.fullmatch(rf"\.\d+\.{re.escape(path.name)}", scratch.name):
+            scratch.unlink(missing_ok=True)

@@ -50,6 +50,17 @@ def test_a_truncated_shard_fails_the_job_by_name(rerun):
     assert not list(rerun.results.rglob("exact_steps.parquet"))
 
 
+def test_a_job_deletes_its_own_half_written_files_and_no_others(new_checkout):
+    checkout = new_checkout()
+    folder = checkout.results / "runs/teacher_student/0-2"
+    folder.mkdir(parents=True)
+    others = {".41.array_steps.parquet", ".notes.weights.parquet"}
+    for name in {".41.weights.parquet", ".42.losses.parquet", ".43.checkpoint.bin"} | others:
+        (folder / name).write_bytes(b"PAR1")
+    checkout.run("results/test/runs/teacher_student/0-2/weights.parquet")
+    assert {path.name for path in folder.glob(".*")} == others
+
+
 def test_a_run_killed_ten_times_ends_with_the_same_tables(new_checkout, finished):
     checkout, moments, kills = new_checkout(), random.Random(0), 0
     config = {"scale": "test", "device": "cpu", "checkpoint_seconds": 1}

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from infocurve.atomic import remove_leftovers
 from infocurve.errors import InputError
 
 log = logging.getLogger("infocurve")
@@ -28,6 +29,8 @@ def job(snakemake: Any) -> Iterator[dict[str, Any]]:
     log.setLevel(logging.INFO)
     started = time.monotonic()
     try:
+        for output in snakemake.output:
+            remove_leftovers(output)
         yield snakemake.params.spec
     except InputError as error:
         log.error("error: %s", error)

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from infocurve.atomic import atomic
+from infocurve.atomic import atomic, remove_leftovers
 
 log = logging.getLogger(__name__)
 _DIGEST = hashlib.sha256().digest_size
@@ -63,9 +63,8 @@ class Checkpoint:
             raise SystemExit(128 + signal.SIGTERM)
 
     def remove(self) -> None:
-        """Also what a job left that was killed while saving."""
-        for path in [self.path, *self.path.parent.glob(f".*.{self.path.name}")]:
-            path.unlink(missing_ok=True)
+        self.path.unlink(missing_ok=True)
+        remove_leftovers(self.path)
 
     @contextmanager
     def catching_termination(self) -> Iterator[None]:
