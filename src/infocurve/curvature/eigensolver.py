@@ -120,16 +120,17 @@ def _iterate(
     known = start[:, : width - 1]
     block = torch.cat([known, random_rows(start, width - known.shape[1], generator)], dim=1)
     previous = start.new_zeros(count, width, 0, dtype=torch.float64)
+    # Reused, because a large model's fresh memory costs more than the arithmetic in it.
+    errors = torch.empty_like(block)
     last_step, part = goal.max_iterations * goal.parts, math.ceil(width / goal.parts)
 
     for step in range(1, last_step + 1):
         block = space.orthonormalise(block)
         space.extend(block, multiply(block, problems))
         values, coordinates, scale = _ritz_pairs(space.projected, width, goal.order)
-        vectors = coordinates.to(start.dtype) @ space.basis
         # In units of the largest eigenvalue, so that their squares neither overflow nor vanish.
-        errors = (coordinates / scale[..., None]).to(start.dtype) @ space.image
-        errors.addcmul_((values / scale).to(start.dtype)[..., None], vectors, value=-1)
+        torch.bmm((coordinates / scale[..., None]).to(start.dtype), space.image, out=errors)
+        errors.baddbmm_((coordinates * (values / scale)[..., None]).to(start.dtype), space.basis, alpha=-1)
         residuals = lengths(errors) * scale
 
         above = None if goal.above is None else goal.above[problems, None]
@@ -144,6 +145,7 @@ def _iterate(
         if done.any():
             wanted &= ~failed[:, None]
             shown = [column.where(wanted, torch.nan).to(start.dtype) for column in (values, residuals)]
+            vectors = coordinates.to(start.dtype) @ space.basis
             columns = problems, *shown, vectors, converged, crowded & ~failed
             yield _Finished._make(_take(columns, done))
             if done.all():

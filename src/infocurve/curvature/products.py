@@ -59,7 +59,8 @@ class Curvature:
             for vector, image in zip(vectors, images, strict=True):
                 for part, term in zip(self._shaped(image), product(self._shaped(vector)), strict=True):
                     part.add_(term, alpha=weight)
-        if not images.isfinite().all():
+        # The extremes show any NaN or infinity, without a mask as large as the block.
+        if not torch.stack(images.aminmax()).isfinite().all():
             raise InputError("the loss's curvature is not finite. Look for NaN in the weights and the data.")
         return images.div_(total)
 

@@ -5,6 +5,7 @@ Vectors are rows, so a block of them is (problems, vectors, dimension).
 
 import torch
 from torch import Tensor
+from torch.linalg import vector_norm
 
 # A row with less than this share of its length outside the span of the others is mostly rounding error.
 _INDEPENDENT = 3e-3
@@ -14,8 +15,9 @@ _STRETCH = 2**13
 
 
 def lengths(block: Tensor) -> Tensor:
-    # Not `vector_norm`, whose running sum in float32 loses three digits over ten million entries.
-    return block.square().sum(dim=-1).sqrt()
+    # In short stretches: one running sum in float32 loses three digits over ten million entries.
+    stretches = [vector_norm(stretch, dim=-1) for stretch in block.split(_STRETCH, dim=-1)]
+    return vector_norm(torch.stack(stretches), dim=0)
 
 
 def inner_products(left: Tensor, right: Tensor) -> Tensor:
@@ -48,12 +50,15 @@ class Subspace:
         return self._projected[:, : self.size, : self.size]
 
     def orthonormalise(self, block: Tensor) -> Tensor:
-        """Orthonormal rows that span what `block` adds to the basis. Rows that add nothing become random."""
+        """Orthonormal rows that span what `block` adds to the basis. Rows that add nothing become random.
+
+        `block` is overwritten.
+        """
         rows = torch.arange(1, block.shape[1] + 1, device=block.device)
         identity = torch.eye(len(rows), dtype=torch.float64, device=block.device)
         while True:
             overlap = inner_products(block, self.basis)
-            block = torch.baddbmm(block, overlap.to(block.dtype), self.basis, alpha=-1)
+            block.baddbmm_(overlap.to(block.dtype), self.basis, alpha=-1)
             gram = inner_products(block, block)
             before = (gram.diagonal(dim1=1, dim2=2) + overlap.square().sum(dim=2)).sqrt()
             factor, failed_at = torch.linalg.cholesky_ex(gram)
