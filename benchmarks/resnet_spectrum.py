@@ -1,7 +1,7 @@
 """`python -m benchmarks.resnet_spectrum DATA_DIR`: ResNet-18's top five eigenvalues, from ten seeds.
 
 They must agree with curvlinops, and with each other, to 1e-3. DATA_DIR holds `cifar10/train.npz`, with uint8
-images `x` and labels `y`. This takes ten minutes and several GiB, so it isn't among the tests.
+images `x` and labels `y`. This takes six minutes and several GiB, so it isn't among the tests.
 """
 
 import sys
