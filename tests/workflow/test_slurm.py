@@ -1,8 +1,8 @@
 import os
 import re
-import signal
 import subprocess
 import time
+from functools import partial
 
 import psutil
 import pytest
@@ -67,24 +67,34 @@ def test_the_cluster_gives_the_local_numbers(new_checkout, finished):
         checkout.assert_same_numbers(finished, pattern)
 
 
-def wait_for(condition):
+def wait_for(condition, controller, printed):
     for _ in range(3000):
         if found := condition():
             return found
+        assert controller.poll() is None, f"the run ended first:\n{printed.read_text()[-5000:]}"
         time.sleep(0.1)
-    pytest.fail("nothing happened for five minutes")
+    pytest.fail(f"nothing happened for five minutes:\n{printed.read_text()[-5000:]}")
+
+
+def hold_back(checkout):
+    """While a file `held` exists, a step takes 20 ms or more, so that no machine outruns the test."""
+    update = "learner.update(step)"
+    pause = "import os, time; time.sleep(0.02 * os.path.exists('held'))"
+    checkout.edit("src/infocurve/training/driver.py", update, f"{update}; {pause}")
 
 
 @pytest.mark.slurm
 @needs_slurm
 def test_a_job_hit_by_scancel_its_time_limit_and_sigkill_ends_on_the_same_bytes(new_checkout):
-    long = {"extends": "spirals", "data": {"train": 50_000}, "training": {"epochs": 70}}
+    # Short epochs, so that some attempt resumes after the first. Held back, the 20,000 steps take 400 s.
+    long = {"extends": "spirals", "data": {"train": 5000}, "training": {"epochs": 500}}
     config = {"scale": "test", "device": "cpu", "checkpoint_seconds": 1, "experiments": {"long": long}}
     folder, hit, calm = "results/test/runs/long/0/0-2", new_checkout("hit"), new_checkout("calm")
-    checkpoint, log = (
-        hit.folder / folder / "checkpoint.bin",
-        hit.results / "logs/train_classifier/long/0/0-2.log",
+    checkpoint, held, printed = (
+        hit.folder / name for name in (f"{folder}/checkpoint.bin", "held", "printed")
     )
+    for checkout in hit, calm:  # both, since the files hold a hash of the code
+        hold_back(checkout)
     calm.snakemake("--cores", "1", f"{folder}/weights.parquet", config=config)
 
     def script():
@@ -92,32 +102,44 @@ def test_a_job_hit_by_scancel_its_time_limit_and_sigkill_ends_on_the_same_bytes(
         pattern = re.escape(str(hit.folder)) + r".*train_classifier\.py"
         return next((each for each in mine if re.fullmatch(pattern, each.info["cmdline"][-1])), None)
 
+    def saved():
+        return checkpoint.read_bytes() if checkpoint.exists() else None
+
+    def first_step():
+        log = (hit.results / "logs/train_classifier/long/0/0-2.log").read_text()
+        return int(found[1]) if (found := re.search(r"Resuming from step (\d+)", log)) else 0
+
+    def states():
+        return dict(queue(["JobID", "State"]))
+
+    def strike(blow):
+        """Hit the next attempt once it has saved. Return the step that it began at, and how it ended."""
+        inherited, process = saved(), wait(script)
+        wait(lambda: saved() != inherited)
+        step, job = first_step(), process.environ()["SLURM_JOB_ID"]
+        blow(job, process)
+        wait(lambda: not process.is_running() and states()[job] not in {"RUNNING", "COMPLETING"})
+        return step, states()[job]
+
     def cancel(job, process):
         subprocess.run(["scancel", job], check=True)
 
     def time_out(job, process):
-        # Stopped, it cannot finish before SLURM looks at the clock. SLURM wakes it for the SIGTERM.
-        process.send_signal(signal.SIGSTOP)
         subprocess.run(["scontrol", "update", f"JobId={job}", "EndTime=now+2"], check=True)
 
-    with (hit.folder / "printed").open("w") as printed:
-        controller = hit.start(*CLUSTER, f"{folder}/weights.parquet", config=config, stdout=printed)
-        jobs = []
-        for blow in cancel, time_out, lambda job, process: process.kill():
-            process = wait_for(script)
-            wait_for(
-                lambda process=process: (
-                    checkpoint.exists() and checkpoint.stat().st_mtime > process.create_time() + 2
-                )
-            )
-            assert ("Resuming from step" in log.read_text()) == bool(jobs)
-            jobs.append(next(job for job, state in queue(["JobID", "State"]) if state == "RUNNING"))
-            blow(jobs[-1], process)
-            wait_for(lambda process=process: not process.is_running())
-        assert controller.wait() == 0, (hit.folder / "printed").read_text()[-5000:]
+    def kill(job, process):
+        process.kill()
+        held.unlink()
 
-    assert "Resuming from step" in log.read_text()
-    assert [dict(queue(["JobID", "State"]))[job] for job in jobs] == ["CANCELLED", "TIMEOUT", "FAILED"]
+    held.touch()
+    with printed.open("w") as output:
+        controller = hit.start(*CLUSTER, f"{folder}/weights.parquet", config=config, stdout=output)
+        wait = partial(wait_for, controller=controller, printed=printed)
+        steps, endings = zip(*map(strike, [cancel, time_out, kill]), strict=True)
+        assert controller.wait() == 0, printed.read_text()[-5000:]
+
+    assert endings == ("CANCELLED", "TIMEOUT", "FAILED")
+    assert 0 == steps[0] < steps[1] < steps[2] < first_step()
     assert not checkpoint.exists()
     for name in "predictions", "losses", "weights":
         assert (hit.folder / folder / f"{name}.parquet").read_bytes() == (
