@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: figures report test lint bench gpu-check
+.PHONY: figures report test acceptance lint bench gpu-check
 
 figures: .venv/installed
 	$(BIN)/snakemake --cores 8 all_figures
@@ -12,8 +12,11 @@ report: .venv/installed
 
 # The workflow's tests run jobs in parallel by themselves.
 test: .venv/installed-test
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 8 -m "not dag"
-	$(BIN)/pytest -m dag
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 8 -m "not dag and not acceptance"
+	$(BIN)/pytest -m "dag and not acceptance"
+
+acceptance: .venv/installed-test .venv/installed-bench
+	$(BIN)/pytest -m acceptance
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .

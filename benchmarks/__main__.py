@@ -9,8 +9,8 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.harness import measure_module
-from infocurve.logs.parquet import write_table
 from infocurve.pipeline.allocator import KEEP_FREED_MEMORY
+from infocurve.storage.parquet import write_table
 
 MODULES = ["ensemble", "tracking", "lenet_spectrum", "exact_error", "plane", "lenet_epoch"]
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")

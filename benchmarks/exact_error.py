@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 
 from benchmarks.harness import Case
 from infocurve.data.teacher import Teacher
-from infocurve.extraction.student_error import exact_errors
-from infocurve.extraction.student_outputs import Student
 from infocurve.models.build import build
 from infocurve.pipeline.standalone import standalone_spec
+from infocurve.studies.curvature.errors import Student, exact_errors
 
 BITS, SHARD = 25, 2**20
 CHUNK = 2**12  # the fastest of the powers of two for the plain pass

@@ -16,10 +16,9 @@ from infocurve.data.spirals import spirals
 from infocurve.data.teacher import Teacher, unpack_bits
 from infocurve.devices import choose_device, describe
 from infocurve.errors import InputError
-from infocurve.extraction.student_error import exact_errors
-from infocurve.extraction.student_outputs import Student
 from infocurve.models.build import build
 from infocurve.pipeline.standalone import standalone_spec
+from infocurve.studies.curvature.errors import Student, exact_errors
 from infocurve.training.classification import Classifiers
 from infocurve.training.regression import Students
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from infocurve.logs.parquet import table_writer
+from infocurve.storage.parquet import table_writer
 
 
 def write_log(path: Path, runs: int, steps: int, examples: int, classes: int) -> None:

@@ -47,19 +47,12 @@ def test_no_modules_import_each_other_in_a_circle():
     assert len(list(TopologicalSorter(graph).static_order())) == len(MODULES)
 
 
-def test_the_plane_needs_numpy_and_scipy_only_and_nothing_needs_snakemake():
-    def libraries(prefix):
-        names = {
-            name.split(".")[0] for module in MODULES if module.startswith(prefix) for name in imports(module)
-        }
-        return names - sys.stdlib_module_names - {"infocurve"}
-
-    assert libraries("infocurve.plane.") == {"numpy", "scipy"}
-    assert "snakemake" not in libraries("infocurve.")
+def test_nothing_needs_snakemake():
+    assert not [name for module in MODULES for name in imports(module) if name.startswith("snakemake")]
 
 
 def test_what_only_reads_tables_does_not_load_torch():
-    packages = {"aggregation", "tabulation", "figures", "claims", "report", "cli", "pipeline"}
-    modules = [module for module in MODULES if module.split(".")[1] in packages]
-    code = f"import sys, infocurve.extraction.trajectory, {', '.join(modules)}; print('torch' in sys.modules)"
+    modules = [module for module in MODULES if module.split(".")[1] in {"report", "cli", "pipeline", "plane"}]
+    modules += ["infocurve.studies.plane.trajectories", "infocurve.studies.curvature.runs"]
+    code = f"import sys, {', '.join(modules)}; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -12,11 +12,11 @@ import yaml
 from infocurve.config.load import load
 from infocurve.data.dataset import Dataset
 from infocurve.errors import InputError
-from infocurve.extraction.student_error import extract_test_error
-from infocurve.extraction.trajectory import extract_trajectory
-from infocurve.logs.parquet import read_table
-from infocurve.logs.weights import read_weights
 from infocurve.pipeline.location import workflow_folder
+from infocurve.storage.parquet import read_table
+from infocurve.storage.weights import read_weights
+from infocurve.studies.curvature.errors import extract_test_error
+from infocurve.studies.plane.trajectories import extract_trajectory
 
 V1 = Path(__file__).parent / "formats/workflow_v1"
 CONFIG = yaml.safe_load((V1 / "config.yaml").read_text())

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from infocurve import curvature
-    from infocurve.diagnosis.notebook import describe, plot_plane, trajectory
     from infocurve.errors import InputError
     from infocurve.logs.recorder import Recorder
+    from infocurve.plane.notebook import describe, plot_plane, trajectory
 
 __all__ = ["InputError", "Recorder", "curvature", "describe", "plot_plane", "trajectory"]
 
@@ -15,7 +15,7 @@ __all__ = ["InputError", "Recorder", "curvature", "describe", "plot_plane", "tra
 _HOMES = {
     "InputError": "infocurve.errors",
     "Recorder": "infocurve.logs.recorder",
-    **dict.fromkeys(("describe", "plot_plane", "trajectory"), "infocurve.diagnosis.notebook"),
+    **dict.fromkeys(("describe", "plot_plane", "trajectory"), "infocurve.plane.notebook"),
 }
 
 

@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from infocurve.curvature import ConvergenceWarning, StoppingRule, Tracker
 from infocurve.errors import InputError
-from infocurve.logs.eigenvalues import EIGENVALUES
+from infocurve.storage.schemas import EIGENVALUES
 
 # Least squares on these rows has the Hessian 2XᵀX/N, which is diagonal with these entries.
 VALUES = np.array([9.0, 5.0, 3.0, 2.0, 0.5, 0.25])

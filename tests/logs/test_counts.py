@@ -4,7 +4,7 @@ import pytest
 from sklearn.metrics import confusion_matrix
 
 from infocurve.logs import counts
-from infocurve.logs.parquet import open_table, write_table
+from infocurve.storage.parquet import open_table, write_table
 
 
 def random_log(classes, rows=3000):

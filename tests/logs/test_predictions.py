@@ -14,8 +14,9 @@ from scipy.stats import entropy
 from sklearn.metrics import accuracy_score, mutual_info_score
 
 from infocurve import InputError, trajectory
-from infocurve.logs import classes, counts, formats, npz, points, raw
-from infocurve.logs.parquet import write_table
+from infocurve.logs import classes, counts, formats, npz, points
+from infocurve.storage import schemas
+from infocurve.storage.parquet import write_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*examples are few")
 
@@ -183,7 +184,7 @@ def test_arrays_are_not_taken_for_logs():
 def test_the_pipelines_predictions_are_a_log(tmp_path):
     keys = [["spirals"] * 6, [0.1] * 2 + [0.2] * 4, [2, 2, 10, 10, 2, 2], [0] * 6]
     labels = [[0, 1] * 3, [0, 0] * 3, [0, 0] * 3]
-    write_table(pa.table(keys + labels, schema=raw.PREDICTIONS), tmp_path / "predictions.parquet")
+    write_table(pa.table(keys + labels, schema=schemas.PREDICTIONS), tmp_path / "predictions.parquet")
     table = trajectory(tmp_path / "predictions.parquet")
     assert table[["noise", "run"]].to_numpy().tolist() == [[0.1, "2"], [0.2, "2"], [0.2, "10"]]
     assert (set(table.experiment), set(table.error), set(table.error_clean)) == ({"spirals"}, {0.5}, {0})

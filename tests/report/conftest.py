@@ -6,16 +6,15 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
-from infocurve.claims.bootstrap import Estimate
-from infocurve.claims.catalogue import CLAIMS
-from infocurve.claims.findings import Control, Finding
-from infocurve.claims.results import Runs
-from infocurve.claims.stopping import COLUMNS
-from infocurve.claims.table import claims_table
-from infocurve.claims.verdicts import below
-from infocurve.logs.parquet import write_table
 from infocurve.report.page import FIGURES, TABLES
 from infocurve.report.write import write_report
+from infocurve.storage.parquet import write_table
+from infocurve.studies.bootstrap import Estimate
+from infocurve.studies.catalogue import CLAIMS
+from infocurve.studies.judging import claims_table
+from infocurve.studies.results import Runs
+from infocurve.studies.stopping.comparison import COLUMNS
+from infocurve.studies.verdicts import Control, Finding, below
 
 AWKWARD = "<script>alert('猫')</script> | $x_1$"
 

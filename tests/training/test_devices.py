@@ -7,8 +7,8 @@ from infocurve.data.digits import digits, stamped
 from infocurve.data.spirals import spirals
 from infocurve.devices import choose_device
 from infocurve.errors import InputError
-from infocurve.extraction.student_outputs import Student
 from infocurve.models.build import build
+from infocurve.studies.curvature.errors import Student
 from infocurve.training.classification import Classifiers
 from infocurve.training.regression import Students
 

@@ -6,6 +6,6 @@ if TYPE_CHECKING:
     from snakemake.iocontainers import snakemake
 
 with job(snakemake) as spec:
-    from infocurve.aggregation.crossings import aggregate_curvature
+    from infocurve.studies.curvature.runs import aggregate_curvature
 
     aggregate_curvature(spec, dict(snakemake.input.items()), dict(snakemake.output.items()))

@@ -6,6 +6,6 @@ if TYPE_CHECKING:
     from snakemake.iocontainers import snakemake
 
 with job(snakemake) as spec:
-    from infocurve.aggregation.trajectories import aggregate_plane
+    from infocurve.studies.plane.trajectories import aggregate_plane
 
     aggregate_plane(spec, dict(snakemake.input.items()), dict(snakemake.output.items()))

@@ -6,11 +6,10 @@ if TYPE_CHECKING:
     from snakemake.iocontainers import snakemake
 
 with job(snakemake) as spec:
-    from infocurve.atomic import atomic
-    from infocurve.claims.results import Results
-    from infocurve.claims.stopping import stopping_table
-    from infocurve.claims.stopping_plane import with_plane
-    from infocurve.logs.parquet import write_table
+    from infocurve.storage.atomic import atomic
+    from infocurve.storage.parquet import write_table
+    from infocurve.studies.results import Results
+    from infocurve.studies.stopping.comparison import stopping_table, with_plane
 
     results = Results.read(snakemake.input.tables)
     table = stopping_table(results)

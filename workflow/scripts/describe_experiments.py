@@ -6,7 +6,7 @@ if TYPE_CHECKING:
     from snakemake.iocontainers import snakemake
 
 with job(snakemake) as spec:
-    from infocurve.aggregation.experiments import describe_experiments
-    from infocurve.logs.parquet import write_table
+    from infocurve.storage.parquet import write_table
+    from infocurve.studies.experiments import describe_experiments
 
     write_table(describe_experiments(spec, list(snakemake.input)), snakemake.output.experiments, spec)

@@ -6,10 +6,10 @@ if TYPE_CHECKING:
     from snakemake.iocontainers import snakemake
 
 with job(snakemake) as spec:
-    from infocurve.figures.style import save
     from infocurve.importing import resolve
-    from infocurve.logs.parquet import write_table
-    from infocurve.tabulation.aggregates import Aggregates
+    from infocurve.plotting.style import save
+    from infocurve.storage.parquet import write_table
+    from infocurve.studies.aggregates import Aggregates
 
     table = resolve(spec["table"])(Aggregates.read(dict(snakemake.input.items()), spec["alpha"]))
     write_table(table, snakemake.output.table, spec)

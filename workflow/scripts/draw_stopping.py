@@ -6,8 +6,8 @@ if TYPE_CHECKING:
     from snakemake.iocontainers import snakemake
 
 with job(snakemake):
-    from infocurve.figures.stopping import draw_stopping
-    from infocurve.figures.style import save
-    from infocurve.logs.parquet import read_table
+    from infocurve.plotting.style import save
+    from infocurve.storage.parquet import read_table
+    from infocurve.studies.stopping.drawing import draw_stopping
 
     save(draw_stopping(read_table(snakemake.input.table).to_pandas()), snakemake.output)

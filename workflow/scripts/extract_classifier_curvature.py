@@ -6,7 +6,7 @@ if TYPE_CHECKING:
     from snakemake.iocontainers import snakemake
 
 with job(snakemake) as spec:
-    from infocurve.extraction.classifier_curvature import extract_curvature
+    from infocurve.studies.plane.eigenvalues import extract_curvature
 
     extract_curvature(
         spec, dict(snakemake.input.items()), snakemake.output.eigenvalues, snakemake.resources.device

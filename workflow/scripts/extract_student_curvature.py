@@ -6,7 +6,7 @@ if TYPE_CHECKING:
     from snakemake.iocontainers import snakemake
 
 with job(snakemake) as spec:
-    from infocurve.extraction.student_curvature import extract_curvature
+    from infocurve.studies.curvature.eigenvalues import extract_curvature
 
     extract_curvature(
         spec, dict(snakemake.input.items()), dict(snakemake.output.items()), snakemake.resources.device

@@ -6,7 +6,7 @@ if TYPE_CHECKING:
     from snakemake.iocontainers import snakemake
 
 with job(snakemake) as spec:
-    from infocurve.extraction.student_error import extract_test_error
+    from infocurve.studies.curvature.errors import extract_test_error
 
     extract_test_error(
         spec, dict(snakemake.input.items()), snakemake.output.steps, snakemake.resources.device

@@ -6,6 +6,6 @@ if TYPE_CHECKING:
     from snakemake.iocontainers import snakemake
 
 with job(snakemake) as spec:
-    from infocurve.extraction.trajectory import extract_trajectory
+    from infocurve.studies.plane.trajectories import extract_trajectory
 
     extract_trajectory(spec, dict(snakemake.input.items()), dict(snakemake.output.items()))

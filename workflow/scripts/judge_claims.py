@@ -6,10 +6,9 @@ if TYPE_CHECKING:
     from snakemake.iocontainers import snakemake
 
 with job(snakemake) as spec:
-    from infocurve.claims.attrition import attrition_table
-    from infocurve.claims.results import Results
-    from infocurve.claims.table import claims_table
-    from infocurve.logs.parquet import write_table
+    from infocurve.storage.parquet import write_table
+    from infocurve.studies.judging import attrition_table, claims_table
+    from infocurve.studies.results import Results
 
     results = Results.read(snakemake.input.tables, spec["estimator"])
     write_table(claims_table(results), snakemake.output.claims, spec)

@@ -7,8 +7,8 @@ if TYPE_CHECKING:
     from snakemake.iocontainers import snakemake
 
 with job(snakemake) as spec:
-    from infocurve.tabulation.aggregates import Aggregates
-    from infocurve.tabulation.tables import write_tables
+    from infocurve.studies.aggregates import Aggregates
+    from infocurve.studies.plane.tables import write_tables
 
     write_tables(
         Aggregates.read(dict(snakemake.input.items()), spec["alpha"]),

@@ -13,9 +13,9 @@ def curvature(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where curvature.png and curvature.pdf go.")],
 ) -> None:
     """Draw the top eigenvalues and the sub-manifold entropy along training."""
-    from infocurve.figures.spectra import draw_spectra
-    from infocurve.figures.style import save
+    from infocurve.curvature.drawing import draw_spectra
     from infocurve.logs.eigenvalue_reader import read_eigenvalues
+    from infocurve.plotting.style import save
 
     paths = [out / "curvature.png", out / "curvature.pdf"]
     save(draw_spectra(read_eigenvalues(log)), paths)

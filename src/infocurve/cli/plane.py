@@ -38,12 +38,12 @@ def plane(
     """Trace prediction logs through the information plane."""
     from json import dumps
 
-    from infocurve.diagnosis.overlay import overlay
-    from infocurve.diagnosis.reading import reading
-    from infocurve.diagnosis.trace import trace, trajectory_table
-    from infocurve.figures.style import save
     from infocurve.logs.cells import as_number
-    from infocurve.logs.parquet import write_table
+    from infocurve.plane.overlay import overlay
+    from infocurve.plane.reading import reading
+    from infocurve.plane.trace import trace, trajectory_table
+    from infocurve.plotting.style import save
+    from infocurve.storage.parquet import write_table
 
     named = {"y_true": y_true, "y_pred": y_pred, "y_clean": y_clean, "step": step, "run": run, "split": split}
     columns = {role: name for role, name in named.items() if name is not None}

@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
-from infocurve.atomic import atomic
 from infocurve.errors import InputError
 from infocurve.pipeline.location import workflow_folder
+from infocurve.storage.atomic import atomic
 
 _STARTERS = {"infocurve.yaml": "config/starter.yaml", "slurm/config.yaml": "slurm/config.yaml"}
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from infocurve.curvature.entropy import submanifold_entropy
+    from infocurve.curvature.floors import classification_floor, regression_floor
     from infocurve.curvature.model_spectrum import ConvergenceWarning, Spectrum, spectrum
-    from infocurve.curvature.stopping import classification_floor, regression_floor
     from infocurve.curvature.stopping_rule import StoppingRule
     from infocurve.curvature.tracker import Tracker
 
@@ -29,8 +29,8 @@ _MODULES = {
     "Spectrum": "model_spectrum",
     "StoppingRule": "stopping_rule",
     "Tracker": "tracker",
-    "classification_floor": "stopping",
-    "regression_floor": "stopping",
+    "classification_floor": "floors",
+    "regression_floor": "floors",
     "spectrum": "model_spectrum",
     "submanifold_entropy": "entropy",
 }

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from infocurve.curvature.batches import BATCH_SIZE, Batches
+from infocurve.curvature.floors import classification_floor, regression_floor
 from infocurve.curvature.isolation import undisturbed
 from infocurve.curvature.mean_loss import LossFunction, MeanLoss
-from infocurve.curvature.stopping import classification_floor, regression_floor
 from infocurve.errors import InputError
 
 

@@ -12,8 +12,8 @@ from infocurve.curvature.entropy import submanifold_entropy
 from infocurve.curvature.mean_loss import LossFunction
 from infocurve.curvature.model_spectrum import Spectrum, spectrum
 from infocurve.errors import InputError
-from infocurve.logs.eigenvalues import EIGENVALUES
-from infocurve.logs.parquet import read_table, write_table
+from infocurve.storage.parquet import read_table, write_table
+from infocurve.storage.schemas import EIGENVALUES
 
 
 class Tracker:

@@ -8,8 +8,8 @@ from zipfile import BadZipFile
 import numpy as np
 from numpy.typing import NDArray
 
-from infocurve.atomic import atomic
 from infocurve.errors import InputError
+from infocurve.storage.atomic import atomic
 
 FORMAT_VERSION = 1
 MAX_VALUES = 2**31  # 8 GiB of float32, on the training device

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from infocurve.data.teacher import Teacher
 from infocurve.errors import InputError
-from infocurve.logs.parquet import open_table, provenance_of, write_table
-from infocurve.logs.raw import SHARD
+from infocurve.storage.parquet import open_table, provenance_of, write_table
+from infocurve.storage.schemas import SHARD
 
 SHARD_BITS = 20
 _CHUNK = 2**14  # rows labelled at a time: their temporaries stay in the processor's cache

@@ -10,8 +10,8 @@ from infocurve.data.dataset import Dataset, check_size
 from infocurve.data.split import split
 from infocurve.errors import InputError
 from infocurve.logs.cells import warn_of_lookalikes
-from infocurve.logs.parquet import read_table
 from infocurve.logs.text import column_name, read_text_table
+from infocurve.storage.parquet import read_table
 
 MAX_CATEGORIES = 1_000
 _MISSING = ["na", "n/a", "nan", "null", "none", "?", "#n/a"]  # in a column of numbers

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from infocurve.errors import InputError
-from infocurve.logs.eigenvalues import EIGENVALUES
-from infocurve.logs.parquet import open_table
 from infocurve.logs.text import read_text_table
+from infocurve.storage.parquet import open_table
+from infocurve.storage.schemas import EIGENVALUES
 
 MOST_ROWS = 10_000_000
 _REQUIRED = ("step", "rank", "value")

@@ -14,8 +14,8 @@ from infocurve.errors import InputError
 from infocurve.logs.columns import Columns
 from infocurve.logs.counts import BATCH_ROWS, parquet_batches
 from infocurve.logs.npz import npz_batches
-from infocurve.logs.parquet import open_table
 from infocurve.logs.text import find_header, text_batches, text_lines
+from infocurve.storage.parquet import open_table
 
 Source = str | Path | pd.DataFrame
 JSON_ROWS = 2**14

@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from infocurve.errors import InputError
-from infocurve.logs.parquet import write_table
+from infocurve.storage.parquet import write_table
 
 
 class Parts:

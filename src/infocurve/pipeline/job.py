@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from infocurve.atomic import remove_leftovers
 from infocurve.errors import InputError
+from infocurve.storage.atomic import remove_leftovers
 
 log = logging.getLogger("infocurve")
 _BYTES_PER_RSS_UNIT = 1 if sys.platform == "darwin" else 1024

@@ -12,6 +12,7 @@ from infocurve.config.load import Config
 from infocurve.config.schema import Images, Published
 from infocurve.pipeline.fingerprint import fingerprint
 from infocurve.pipeline.plan import Plan, seeds
+from infocurve.studies import figures
 
 Spec = dict[str, Any]
 
@@ -27,15 +28,7 @@ _FACTORIES = {
     "lenet5": "infocurve.models.lenet:lenet5",
     "densenet": "infocurve.models.densenet:densenet",
 }
-# For each figure: the function in `tabulation` that makes its table, and the one in `figures` that draws it.
-FIGURES = {
-    "plane_fig1": ("system_model:figure_1", "system_model:draw_system_model"),
-    **{f"plane_fig{n}": (f"plane:figure_{n}", "plane_grid:draw_planes") for n in (2, 3, 4, 5, 7, 8)},
-    "plane_fig6": ("gerber:figure_6", "gerber:draw_gerber"),
-    "curvature_fig1": ("curvature:figure_1", "crossings:draw_crossings"),
-    "curvature_fig2": ("curvature:figure_2", "injection:draw_injection"),
-    "curvature_fig3": ("curvature:figure_3", "student_run:draw_student_run"),
-}
+FIGURES = {plot.name: plot for plot in figures.FIGURES}
 
 
 class Specs:
@@ -143,17 +136,17 @@ class Specs:
         return {"alpha": self._settings.plane.alpha, **self.code("write_tables")}
 
     def figure(self, wildcards: Any) -> Spec:
-        return self._figure(*FIGURES[wildcards.figure])
+        return self._figure(FIGURES[wildcards.figure])
 
     def own_figure(self, wildcards: Any) -> Spec:
         if wildcards.figure == "eigenvalues":
-            return self._figure("curvature:eigenvalues", "spectra:draw_spectra")
+            return self._figure(figures.OWN_EIGENVALUES)
         if wildcards.experiment in self._plan.students:
-            return self._figure("curvature:own_figure", "student_run:draw_student_run")
-        return self._figure("plane:own_figure", "plane_grid:draw_planes")
+            return self._figure(figures.OWN_STUDENT)
+        return self._figure(figures.OWN_PLANE)
 
-    def _figure(self, table: str, draw: str) -> Spec:
-        table, draw = f"infocurve.tabulation.{table}", f"infocurve.figures.{draw}"
+    def _figure(self, plot: figures.Plot) -> Spec:
+        table, draw = (f"{each.__module__}:{each.__name__}" for each in (plot.table, plot.draw))
         alpha = self._settings.plane.alpha
         return {"table": table, "draw": draw, "alpha": alpha, **self.code("draw_figure", table, draw)}
 

@@ -11,9 +11,9 @@ import pandas as pd
 import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from infocurve.claims.verdicts import FEWEST_RUNS
 from infocurve.report import numbers, stopping
 from infocurve.report.summaries import summaries, tally
+from infocurve.studies.verdicts import FEWEST_RUNS
 
 FIGURES = {
     "plane_fig1": "Information plane, Figure 1: the system model",

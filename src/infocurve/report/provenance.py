@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
 
-from infocurve.logs.parquet import open_table, provenance_of
+from infocurve.storage.parquet import open_table, provenance_of
 
 INSTALLED = (
     "infocurve",

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import pandas as pd
 
-from infocurve.claims.stopping import BEST, OUTCOMES, RIVALS, RULE
 from infocurve.report.numbers import MISSING, number, percent
+from infocurve.studies.stopping.comparison import BEST, OUTCOMES, RIVALS, RULE
 
 CONDITION = ["task", "noise", "train_size"]
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from infocurve.claims.catalogue import CLAIMS, Claim
-from infocurve.claims.table import weakest
-from infocurve.claims.verdicts import WORST_FIRST
+from infocurve.studies.catalogue import CLAIMS, Claim
+from infocurve.studies.judging import weakest
+from infocurve.studies.verdicts import WORST_FIRST
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from infocurve.atomic import atomic
-from infocurve.logs.by_name import read_by_name
 from infocurve.report.markdown import markdown
 from infocurve.report.page import page
 from infocurve.report.provenance import versions
+from infocurve.storage.atomic import atomic
+from infocurve.studies.results import read_by_name
 
 
 def write_report(

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from infocurve.atomic import atomic, remove_leftovers
+from infocurve.storage.atomic import atomic, remove_leftovers
 
 log = logging.getLogger(__name__)
 _DIGEST = hashlib.sha256().digest_size

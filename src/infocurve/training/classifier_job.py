@@ -10,11 +10,10 @@ import pyarrow as pa
 from infocurve.data.dataset import Dataset
 from infocurve.data.noise import noisy_labels
 from infocurve.devices import choose_device, describe
-from infocurve.logs.parquet import table_writer, write_table
-from infocurve.logs.raw import CLASSIFIER_LOSSES, KEYS, PREDICTIONS
-from infocurve.logs.tidy import tidy
-from infocurve.logs.weights import write_weights
 from infocurve.seeds import Stream
+from infocurve.storage.parquet import table_writer, tidy, write_table
+from infocurve.storage.schemas import CLASSIFIER_LOSSES, KEYS, PREDICTIONS
+from infocurve.storage.weights import write_weights
 from infocurve.training.checkpoint import Checkpoint
 from infocurve.training.classification import Classifiers
 from infocurve.training.driver import drive

@@ -8,10 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from infocurve.devices import choose_device, describe
-from infocurve.logs.parquet import write_table
-from infocurve.logs.raw import KEYS, STUDENT_LOSSES
-from infocurve.logs.tidy import tidy
-from infocurve.logs.weights import Tensors, write_weights
+from infocurve.storage.parquet import tidy, write_table
+from infocurve.storage.schemas import KEYS, STUDENT_LOSSES
+from infocurve.storage.weights import Tensors, write_weights
 from infocurve.training.checkpoint import Checkpoint
 from infocurve.training.driver import drive
 from infocurve.training.regression import Students

@@ -1,1 +1,0 @@
-"""From every block's measurements to the tables that users open, and to what each figure draws."""

@@ -1,1 +1,0 @@
-"""The papers' claims, put to the test: statistics, intervals and verdicts. docs/claims.md has the method."""

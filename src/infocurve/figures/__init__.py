@@ -1,1 +1,0 @@
-"""Drawing only: each function here turns a finished table into a figure."""

@@ -1,0 +1,53 @@
+"""What `infocurve plane` does, as functions.
+
+`logs` is a DataFrame or a path, a list of them, or a dictionary of them by name. `columns` gives other
+names for columns, as in `{"y_true": "label"}`.
+"""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from infocurve.plane.estimators import Estimator
+from infocurve.plane.reading import reading
+from infocurve.plane.reference import Noise
+from infocurve.plane.trace import Logs, trace, trajectory_table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def trajectory(
+    logs: Logs,
+    *,
+    columns: Mapping[str, str] | None = None,
+    estimator: Estimator = "plugin",
+    intervals: bool = True,
+) -> pd.DataFrame:
+    """The coordinates at each run, split and step of the logs, with 95% bootstrap intervals.
+
+    >>> log = pd.DataFrame({"y_true": ["cat", "dog"] * 20, "y_pred": ["cat", "dog", "dog", "dog"] * 10})
+    >>> trajectory(log)[["error", "h_pred", "h_pred_given_label"]].round(3)
+       error  h_pred  h_pred_given_label
+    0   0.25   0.562               0.347
+    """
+    return trajectory_table(trace(logs, columns, estimator, intervals))
+
+
+def plot_plane(
+    logs: Logs,
+    *,
+    columns: Mapping[str, str] | None = None,
+    estimator: Estimator = "plugin",
+    noise: Noise | None = None,
+) -> "Figure":
+    """Both panels of the plane. `noise`, a rate or a matrix of P(y | ỹ), shapes the reference chain."""
+    from infocurve.plane.overlay import overlay
+
+    return overlay(trace(logs, columns, estimator), noise)
+
+
+def describe(logs: Logs, *, columns: Mapping[str, str] | None = None, estimator: Estimator = "plugin") -> str:
+    """A short reading of each run: its peak, its final error, its Fano gap and any overfitting."""
+    return reading(trace(logs, columns, estimator))

@@ -1,0 +1,134 @@
+"""Users' runs in both panels of the plane."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from infocurve.plane import panels
+from infocurve.plane.fano import fano_bound
+from infocurve.plane.reading import title
+from infocurve.plane.reference import Noise, reference_chain
+from infocurve.plane.trace import Trace
+from infocurve.plotting.fonts import legible
+from infocurve.plotting.style import COLOURS, GREY, INK, series_style, styled
+
+MOST_NAMED = 24
+IDEAL: dict[str, Any] = {
+    "marker": "*",
+    "markersize": 9,
+    "mfc": "white",
+    "mew": 0.8,
+    "linestyle": "",
+    "zorder": 4,
+}
+
+
+@dataclass(frozen=True)
+class Group:
+    """Runs in one colour, and the chain to compare them with."""
+
+    label: str
+    paths: list[pd.DataFrame]
+    chain: pd.DataFrame
+
+
+class ShownFigure(Figure):
+    """A figure that a notebook displays even though pyplot knows nothing of it."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(image := BytesIO(), format="png", dpi=110)
+        return image.getvalue()
+
+
+@styled()
+def draw_overlay(groups: Sequence[Group], note: str = "") -> Figure:
+    handles, labels = _legend_entries(groups)
+    labels, families = legible(labels)
+    columns = min(4, max(1, 110 // (max(map(len, labels)) + 8)))
+    legend_inches = 0.2 * np.ceil(len(labels) / columns) + 0.1
+    # Margins are set by hand: working them out means drawing twice, which a small log's user would notice.
+    height = 3.5 + legend_inches
+    figure = ShownFigure(figsize=(8, height))
+    figure.set_layout_engine("none")
+    margins = {"left": 0.08, "right": 0.98, "top": 1 - 0.3 / height, "bottom": (legend_inches + 0.5) / height}
+    left, right = figure.subplots(1, 2, sharey=True, gridspec_kw={**margins, "wspace": 0.07})
+    for axes, across in ((left, "h_pred"), (right, "error")):
+        panels.frame(axes, across)
+        for index, group in enumerate(groups):
+            _draw_group(axes, group, across, series_style(index), alone=len(groups) == 1)
+    right.set_ylabel("")
+    for classes in sorted({group.paths[0]["classes"].iloc[0] for group in groups}):
+        _draw_bounds(left, right, classes, max(path["error"].max() for g in groups for path in g.paths))
+    right.set_title(note, loc="right", color=GREY)
+    figure.legend(handles, labels, loc="lower center", ncols=columns, prop={"family": families, "size": 8})
+    return figure
+
+
+def _draw_group(axes: Axes, group: Group, across: str, style: dict[str, Any], alone: bool) -> None:
+    colour = GREY if alone else style["color"]
+    panels.draw_chain(axes, group.chain, across, color=colour)
+    axes.plot(group.chain[across].iloc[-1], group.chain[panels.HEIGHT].iloc[-1], color=colour, **IDEAL)
+    first, *others = group.paths
+    panels.draw_trajectory(axes, first, across, **style)
+    for path in others:
+        axes.plot(path[across], path[panels.HEIGHT], linewidth=0.6, alpha=0.4, markevery=[-1], **style)
+
+
+def _draw_bounds(left: Axes, right: Axes, classes: int, worst_error: float) -> None:
+    ceiling = np.log(classes)
+    panels.draw_bound(left, pd.DataFrame({"h_pred": ceiling, panels.HEIGHT: [0, ceiling]}), "h_pred")
+    for axes, top in ((left, ceiling), (right, 1 - 1 / classes)):
+        axes.annotate(
+            f"K = {classes:,}",
+            (top, ceiling),
+            (0, 2),
+            textcoords="offset points",
+            ha="right",
+            va="bottom",
+            size=7,
+        )
+    error = np.linspace(0, 1, 200) ** 2 * max(1 - 1 / classes, worst_error)
+    panels.draw_bound(
+        right, pd.DataFrame({"error": error, panels.HEIGHT: fano_bound(error, classes)}), "error"
+    )
+
+
+def _legend_entries(groups: Sequence[Group]) -> tuple[list[Line2D], list[str]]:
+    entries = [
+        (Line2D([], [], **series_style(i)), group.label) for i, group in enumerate(groups[:MOST_NAMED])
+    ]
+    if len(groups) > MOST_NAMED:
+        entries.append((Line2D([], [], linestyle=""), f"and {len(groups) - MOST_NAMED} more"))
+    entries += [
+        (Line2D([], [], color=GREY, linestyle=":"), "α-chain"),
+        (Line2D([], [], color=GREY, **IDEAL), "perfect classifier"),
+        (Line2D([], [], color=INK, linestyle="--", linewidth=0.9), "maximum entropy; Fano's bound"),
+    ]
+    return [handle for handle, _ in entries], [label for _, label in entries]
+
+
+MOST_DRAWN = 100
+
+
+def overlay(traces: Sequence[Trace], noise: Noise | None = None) -> Figure:
+    """Every run has its own colour while the colours last; after that, runs of one setting share theirs."""
+    pooled = len(traces) > len(COLOURS)
+    members: dict[tuple, list[Trace]] = {}
+    for each in traces:
+        keys = tuple((key, value) for key, value in each.keys.items() if not (pooled and key == "run"))
+        members.setdefault(keys, []).append(each)
+    shown = list(members.items())[:MOST_DRAWN]
+    groups = []
+    for keys, runs in shown:
+        paths = [pd.DataFrame(each.points) for each in runs[: MOST_DRAWN // len(shown)]]
+        label = ", ".join(filter(None, [title(dict(keys)), f"{len(runs)} runs" * (len(runs) > 1)]))
+        groups.append(Group(label or "the classifier", paths, reference_chain(runs[0], noise)))
+    drawn = sum(len(group.paths) for group in groups)
+    return draw_overlay(groups, note=f"{drawn} of {len(traces)} runs drawn" * (drawn < len(traces)))

@@ -1,0 +1,109 @@
+"""What a trajectory says, in a few lines."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from operator import itemgetter
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from infocurve.plane.fano import gap_by_class
+from infocurve.plane.trace import Trace
+
+MOST_RUNS, MOST_CLASSES = 12, 3
+SMALLEST_GAP = 5e-4
+
+
+def title(keys: Mapping[str, Any]) -> str:
+    """
+    >>> title({"log": "resnet", "run": "3", "split": "test"})
+    'resnet, run 3, test'
+    """
+    return ", ".join(
+        f"{key} {value}" if key in ("noise", "run") else str(value) for key, value in keys.items()
+    )
+
+
+def reading(traces: Sequence[Trace]) -> str:
+    paragraphs = ["\n  ".join(_lines(each, traces)) for each in traces[:MOST_RUNS]]
+    if rest := traces[MOST_RUNS:]:
+        overfit = sum(
+            _has_risen(each) and not _has_diverged(each, traces) for each in rest if _is_held_out(each)
+        )
+        paragraphs.append(
+            f"… and {len(rest)} more" + (f", {overfit} of them overfitting." if overfit else ".")
+        )
+    if unused := dict.fromkeys(name for each in traces for name in each.log.unused_columns):
+        paragraphs.append(f"Columns not used: {', '.join(list(unused)[:12])}{', …' * (len(unused) > 12)}")
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in "\n\n".join(paragraphs))
+
+
+def _lines(trace: Trace, traces: Sequence[Trace]) -> Iterator[str]:
+    last, steps = trace.points[-1], len(trace.points)
+    size = f"{last['examples']:,} examples, {last['classes']:,} classes" + f", {steps:,} steps" * (steps > 1)
+    yield f"{title(trace.keys)}: {size}" if trace.keys else size
+    if steps > 1:
+        yield _peak(trace)
+    clean = f"; {last['error_clean']:.2%} against the clean labels" if "error_clean" in last else ""
+    interval = f"95% interval {last['error_low']:.2%} to {last['error_high']:.2%}"
+    yield f"Final error: {last['error']:.2%} ({interval}){clean}."
+    yield f"Gap to Fano's bound (how unevenly the errors fall): {last['fano_gap']:z.3f} nats."
+    if last["fano_gap"] > SMALLEST_GAP:
+        yield from _classes_behind_the_gap(trace)
+    if _is_held_out(trace) and _has_risen(trace):
+        best = _best(trace)
+        rise = f"the held-out error has risen from {best['error']:.2%} at step {best['step']}"
+        diverged = _has_diverged(trace, traces)
+        yield (
+            f"Diverging: {rise}, as has the training error." if diverged else f"This is overfitting: {rise}."
+        )
+
+
+def _peak(trace: Trace) -> str:
+    # Overfitting raises H(ŷ|y) a second time. The peak of learning comes before the lowest error.
+    learning = trace.points[: trace.points.index(_best(trace)) + 1]
+    peak = max(learning, key=itemgetter("h_pred_given_label"))
+    if peak in (learning[0], learning[-1]):
+        peak = max(trace.points, key=itemgetter("h_pred_given_label"))
+    height = f"{peak['h_pred_given_label']:.3f} nats"
+    if peak in (trace.points[0], trace.points[-1]):
+        end = "first" if peak is trace.points[0] else "last"
+        return f"No peak: H(ŷ|y) is highest at the {end} step, {height}."
+    return f"Peak: H(ŷ|y) = {height} at step {peak['step']}, where H(ŷ) = {peak['h_pred']:.3f}."
+
+
+def _classes_behind_the_gap(trace: Trace) -> Iterator[str]:
+    names = trace.log.classes
+    labels, predictions, counts = trace.log.table(trace.series.points[-1])
+    parts = gap_by_class(labels, predictions, counts, len(names))
+    for label in np.argsort(-parts.round(12), kind="stable")[:MOST_CLASSES]:
+        if parts[label] <= 0.001 * parts.sum():
+            return
+        own = labels == label
+        wrong = own & (predictions != label)
+        errors = "never wrong"
+        if wrong.any():
+            usual = names[predictions[wrong][counts[wrong].argmax()]]
+            errors = f'{counts[wrong].sum() / counts[own].sum():.1%} wrong, most often as "{usual}"'
+        yield f'  {parts[label] / parts.sum():4.0%} from class "{names[label]}": {errors}'
+
+
+def _is_held_out(trace: Trace) -> bool:
+    return not trace.keys.get("split", "").lower().startswith("train")
+
+
+def _best(trace: Trace) -> dict[str, Any]:
+    return min(trace.points, key=itemgetter("error"))
+
+
+def _has_risen(trace: Trace) -> bool:
+    """Whether the last error is above the lowest by more than chance, given how many the lowest was among."""
+    best, last = _best(trace), trace.points[-1]
+    variance = sum(point["error"] * (1 - point["error"]) / point["examples"] for point in (best, last))
+    return last["error"] - best["error"] > NormalDist().inv_cdf(1 - 0.05 / len(trace.points)) * variance**0.5
+
+
+def _has_diverged(trace: Trace, traces: Sequence[Trace]) -> bool:
+    """Whether the same run got worse on its training set too."""
+    run = trace.keys | {"split": None}
+    return any(not _is_held_out(o) and o.keys | {"split": None} == run and _has_risen(o) for o in traces)

@@ -1,0 +1,113 @@
+"""Parquet files that carry their format version and provenance, and notice their own damage."""
+
+import json
+import math
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from infocurve.errors import InputError
+from infocurve.storage.atomic import atomic
+
+FORMAT_VERSION = 1
+_KEY = b"infocurve"
+_LIBRARIES = ("numpy", "scipy", "pandas", "pyarrow", "torch", "numba")
+
+
+@contextmanager
+def table_writer(
+    path: str | Path,
+    schema: pa.Schema,
+    parameters: Mapping[str, Any] | None = None,
+    device: str = "cpu",
+    **encoding: Any,
+) -> Iterator[pq.ParquetWriter]:
+    """Write a table in pieces. The file appears when the block ends."""
+    loaded = {name: str(sys.modules[name].__version__) for name in _LIBRARIES if name in sys.modules}
+    provenance = {
+        "format_version": FORMAT_VERSION,
+        "parameters": parameters or {},
+        "versions": {"infocurve": version("infocurve"), **loaded},
+        "device": device,
+    }
+    schema = schema.with_metadata({_KEY: json.dumps(provenance, sort_keys=True)})
+    with (
+        atomic(path) as scratch,
+        pq.ParquetWriter(scratch, schema, compression="zstd", write_page_checksum=True, **encoding) as writer,
+    ):
+        yield writer
+
+
+def write_table(
+    table: Any,
+    path: str | Path,
+    parameters: Mapping[str, Any] | None = None,
+    device: str = "cpu",
+    **encoding: Any,
+) -> None:
+    """Write an Arrow table, or a DataFrame without its index."""
+    if not isinstance(table, pa.Table):
+        table = pa.Table.from_pandas(table, preserve_index=False)
+    with table_writer(path, table.schema, parameters, device, **encoding) as writer:
+        writer.write_table(table)
+
+
+@contextmanager
+def open_table(path: str | Path) -> Iterator[pq.ParquetFile]:
+    """Open a table for reading. Damage met anywhere inside the block is an error that names the file."""
+    try:
+        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+            stored = provenance_of(file).get("format_version", FORMAT_VERSION)
+            if stored > FORMAT_VERSION:
+                raise InputError(f"{path} is in format {stored}, which needs a newer infocurve.")
+            yield file
+    except FileNotFoundError as error:
+        raise InputError(f"{path} does not exist.") from error
+    except (OSError, pa.ArrowInvalid) as error:
+        raise InputError(f"{path} is damaged or is not a Parquet file ({error}).") from error
+
+
+def read_table(path: str | Path, columns: Sequence[str] | None = None) -> pa.Table:
+    with open_table(path) as file:
+        return file.read(columns, use_threads=False)
+
+
+def provenance_of(file: pq.ParquetFile) -> dict[str, Any]:
+    """Format version, parameters, library versions and device; empty for another program's file."""
+    return dict(json.loads((file.schema_arrow.metadata or {}).get(_KEY, "{}")))
+
+
+def tidy(schema: pa.Schema, **columns: Any) -> pa.Table:
+    """One row for each element of the broadcast columns, in C order. Text is the same in every row.
+
+    >>> schema = pa.schema([("run", pa.int32()), ("step", pa.int64())])
+    >>> tidy(schema, run=[[0], [1]], step=[0, 5]).to_pydict()
+    {'run': [0, 0, 1, 1], 'step': [0, 5, 0, 5]}
+    """
+    shape = np.broadcast_shapes(*(np.shape(column) for column in columns.values()))
+    arrays = []
+    for field in schema:
+        column = columns[field.name]
+        if isinstance(column, str):
+            arrays.append(pa.repeat(column, math.prod(shape)))
+        else:
+            arrays.append(pa.array(np.broadcast_to(column, shape).ravel(), field.type))
+    return pa.table(arrays, schema=schema)
+
+
+def concatenate(paths: Iterable[str], output: str, schema: pa.Schema, spec: Mapping[str, Any]) -> None:
+    """File to file, a block at a time."""
+    with table_writer(output, schema, spec) as writer:
+        for path in paths:
+            writer.write_table(read_table(path, schema.names))
+
+
+def gather(paths: Iterable[str], schema: pa.Schema) -> pa.Table:
+    return pa.concat_tables([schema.empty_table(), *(read_table(path, schema.names) for path in paths)])

@@ -1,0 +1,80 @@
+"""The columns of every table that the workflow writes. docs/schemas.md says what each means."""
+
+import pyarrow as pa
+
+KEYS = [("experiment", pa.string()), ("noise", pa.float64()), ("run", pa.int32()), ("step", pa.int64())]
+
+SHARD = pa.schema([("x", pa.uint32()), ("y_clean", pa.float32()), ("y", pa.float32())])
+
+PREDICTIONS = pa.schema([*KEYS, ("y_true", pa.int32()), ("y_pred", pa.int32()), ("y_clean", pa.int32())])
+
+CLASSIFIER_LOSSES = pa.schema(
+    [*KEYS, ("train_loss", pa.float64()), ("train_error", pa.float64()), ("validation_error", pa.float64())]
+)
+
+STUDENT_LOSSES = pa.schema(
+    [
+        *KEYS,
+        ("train_mse", pa.float64()),
+        ("teacher_mse", pa.float64()),
+        ("validation_mse", pa.float64()),
+        ("switched", pa.bool_()),
+    ]
+)
+
+
+def _numbers(*names: str) -> list[tuple[str, pa.DataType]]:
+    return [(name, pa.float64()) for name in names]
+
+
+# Aggregation adds the flags `converged` and `collapsed`.
+TRAJECTORY = pa.schema(
+    [
+        *KEYS,
+        *_numbers("h_pred", "h_pred_given_label", "h_label_given_pred", "mutual_information"),
+        *_numbers("error", "fano_gap"),
+        *_numbers("h_pred_given_clean", "h_clean_given_pred", "error_clean", "fano_gap_clean"),
+        *_numbers("noise_rate", "train_loss", "train_error", "validation_error"),
+    ]
+)
+
+# The cells in which either count is above zero.
+CONFUSIONS = pa.schema([*KEYS, *((name, pa.int32()) for name in ("label", "y_pred", "count", "count_clean"))])
+
+STEPS = pa.schema(
+    [
+        *KEYS,
+        ("test_method", pa.string()),
+        *_numbers("train_mse", "teacher_mse", "validation_mse", "test_mse", "test_mse_clean"),
+        *_numbers("constant_mse", "constant_mse_clean"),
+    ]
+)
+
+ENTROPIES = pa.schema(
+    [
+        *KEYS,
+        ("above_threshold", pa.int32()),
+        *_numbers("submanifold_entropy", "submanifold_volume", "model_entropy"),
+    ]
+)
+
+RUNS = pa.schema(
+    [
+        *KEYS[:3],
+        ("test_method", pa.string()),
+        *((name, pa.int64()) for name in ("crossing_step", "test_min_step", "switch_step", "last_step")),
+        ("censored", pa.bool_()),
+        ("excess_error", pa.float64()),
+    ]
+)
+
+
+EIGENVALUES = pa.schema(
+    [
+        *KEYS,
+        ("rank", pa.int32()),  # 1 is the largest
+        ("value", pa.float64()),
+        ("residual", pa.float64()),
+        ("submanifold_entropy", pa.float64()),  # the step's, repeated on each of its rows
+    ]
+)

@@ -1,0 +1,45 @@
+"""Weight snapshots: a row for each run and step, whose `weights` holds the state dict, each tensor flat."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from infocurve.storage.parquet import open_table, table_writer
+from infocurve.storage.schemas import KEYS
+
+Tensors = dict[str, NDArray]
+
+
+def write_weights(
+    path: str | Path, runs: Iterator[tuple[pa.Table, Tensors]], spec: Mapping[str, Any], device: str
+) -> None:
+    """For each run: its rows' keys, and each tensor stacked over those rows. A run is one row group."""
+    tables = (_as_table(keys, tensors) for keys, tensors in runs)
+    first = next(tables)
+    with table_writer(path, first.schema, spec, device, use_dictionary=False) as writer:
+        writer.write_table(first, len(first))
+        for table in tables:
+            writer.write_table(table, len(table))
+
+
+def read_weights(path: str | Path) -> Iterator[tuple[int, NDArray[np.int64], Tensors]]:
+    """For each run: its seed, its steps, and each tensor as (steps, elements)."""
+    with open_table(path) as file:
+        for group in range(file.num_row_groups):
+            table = file.read_row_group(group, use_threads=False)
+            weights = table["weights"].combine_chunks()
+            tensors = {
+                field.name: weights.field(field.name).flatten().to_numpy(False, True).reshape(len(table), -1)
+                for field in weights.type
+            }
+            yield table["run"][0].as_py(), table["step"].to_numpy(), tensors
+
+
+def _as_table(keys: pa.Table, tensors: Tensors) -> pa.Table:
+    lists = [pa.FixedSizeListArray.from_arrays(stack.ravel(), stack[0].size) for stack in tensors.values()]
+    weights = pa.StructArray.from_arrays(lists, names=list(tensors))
+    return keys.select([name for name, _ in KEYS]).append_column("weights", weights)

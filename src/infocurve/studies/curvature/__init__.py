@@ -1,0 +1,1 @@
+"""The second paper: the curvature of the loss, and the Jeffreys prior."""

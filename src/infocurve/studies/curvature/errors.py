@@ -1,0 +1,159 @@
+"""A student's mean squared error on all the rows that it did not train on: estimated, or exact."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from infocurve.data.golay import orthogonal_array
+from infocurve.data.shards import read_shards
+from infocurve.data.teacher import Teacher, unpack_bits
+from infocurve.devices import choose_device, describe
+from infocurve.storage.parquet import tidy, write_table
+from infocurve.storage.schemas import STEPS
+from infocurve.studies.curvature.students import StudentRun, student_runs
+
+_LOW_BITS = 11
+
+
+@dataclass(frozen=True)
+class Student:
+    """Sigmoid layers and one linear one. Each is a weight (outputs, inputs) and a bias (outputs, 1)."""
+
+    layers: list[tuple[Tensor, Tensor]]
+
+    @classmethod
+    def from_snapshot(cls, tensors: list[NDArray], sigmoid_layers: int, device: torch.device) -> Self:
+        """The trailing linear layers are multiplied into one."""
+        layers = [
+            (weight.reshape(len(bias), -1).astype(float), bias[:, None].astype(float))
+            for weight, bias in zip(tensors[::2], tensors[1::2], strict=True)
+        ]
+        while len(layers) > sigmoid_layers + 1:
+            (outer, outer_bias), (inner, inner_bias) = layers.pop(), layers.pop()
+            layers.append((outer @ inner, outer @ inner_bias + outer_bias))
+        return cls([(_single(weight, device), _single(bias, device)) for weight, bias in layers])
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """The outputs (examples,) for inputs (bits, examples)."""
+        weight, bias = self.layers[0]
+        return self._from_first_layer(torch.addmm(bias, weight, x).sigmoid_())
+
+    def on_range(self, start: int, rows: int) -> Tensor:
+        """The outputs for the inputs start, start + 1, …. `rows` divides `start`, and is 2⁸, 2⁹, ….
+
+        σ(a + b) = 1 / (1 + e⁻ᵃe⁻ᵇ), so the first layer is the outer product of two small tables: one for
+        the inputs' low bits, and one for their high bits.
+        """
+        weight, bias = self.layers[0]
+        low_rows, device = min(rows, 2**_LOW_BITS), weight.device
+        low = torch.arange(low_rows, device=device)
+        high = torch.arange(start, start + rows, low_rows, device=device)
+        low_factors = (-(weight @ _bits(low, weight.shape[1]))).exp()
+        high_factors = (-(weight @ _bits(high, weight.shape[1]) + bias)).exp()
+        if device.type == "cpu":
+            return self._compiled(high_factors, low_factors)
+        return self._batched(high_factors, low_factors)
+
+    def _batched(self, high: Tensor, low: Tensor) -> Tensor:
+        products = torch.addcmul(high.new_ones(()), high[:, :, None], low[:, None, :])
+        return self._from_first_layer(products.reciprocal_().flatten(1))
+
+    def _compiled(self, high: Tensor, low: Tensor) -> Tensor:
+        from infocurve.studies.curvature.compiled_outputs import outputs_from_factors
+
+        layers = tuple((weight.numpy(), bias.numpy().ravel()) for weight, bias in self.layers[1:])
+        return torch.from_numpy(outputs_from_factors(high.numpy(), low.numpy(), layers)).flatten()
+
+    def _from_first_layer(self, x: Tensor) -> Tensor:
+        for weight, bias in self.layers[1:-1]:
+            x = torch.addmm(bias, weight, x).sigmoid_()
+        weight, bias = self.layers[-1]
+        return torch.addmm(bias, weight, x)[0]
+
+
+def _single(array: NDArray, device: torch.device) -> Tensor:
+    return torch.from_numpy(array).to(device, torch.float32)
+
+
+def _bits(x: Tensor, bits: int) -> Tensor:
+    return ((x >> torch.arange(bits, device=x.device)[:, None]) & 1).float()
+
+
+def array_errors(students: list[Student], teacher: Teacher, rows: NDArray, device: torch.device) -> NDArray:
+    """(students, 2): the error against clean and against noisy targets, from the orthogonal array.
+
+    The array estimates the mean over all inputs, from which the training rows' share is taken out. The noise
+    is independent of the student there, so it adds its variance.
+    """
+    array, inputs = orthogonal_array(teacher.bits, teacher.run), 2**teacher.bits
+    points = np.concatenate([array, rows])
+    shares = np.concatenate([np.full(len(array), inputs / len(array)), -np.ones(len(rows))]) / (
+        inputs - len(rows)
+    )
+    x, y, weights = (
+        torch.from_numpy(np.ascontiguousarray(values)).to(device, torch.float32)
+        for values in (unpack_bits(points, teacher.bits).T, teacher.targets(points)[0], shares)
+    )
+    errors = x.new_empty(len(students))
+    for error, student in zip(errors, students, strict=True):
+        torch.sum(student(x).sub_(y).square_().mul_(weights), dim=0, out=error)
+    return np.add.outer(errors.cpu().double().numpy(), [0, teacher.noise_variance])
+
+
+def exact_errors(
+    students: list[Student],
+    shards: Iterable[tuple[int, NDArray, NDArray]],
+    rows: NDArray,
+    device: torch.device,
+) -> NDArray:
+    """(students, 2): the same two errors, summed over every row of the shards but `rows`."""
+    sums, count = torch.zeros(len(students), 2, dtype=torch.float64, device=device), 0
+    for start, clean, noisy in shards:
+        targets = [torch.tensor(target, device=device) for target in (clean, noisy)]
+        seen = torch.from_numpy(rows[(rows >= start) & (rows < start + len(clean))].astype(np.int64) - start)
+        seen, residuals = seen.to(device), torch.empty_like(targets[0])
+        for totals, student in zip(sums, students, strict=True):
+            outputs = student.on_range(start, len(clean))
+            for total, target in zip(totals, targets, strict=True):
+                total += torch.sub(target, outputs, out=residuals).index_fill_(0, seen, 0).square_().sum()
+        count += len(clean) - len(seen)
+    return np.asarray(sums.cpu().numpy() / count)
+
+
+def extract_test_error(spec: Mapping[str, Any], inputs: Mapping[str, Any], output: str, device: str) -> None:
+    """Exactly, for the runs that have `shards` among the inputs; with none, from the array, for all."""
+    chosen, tables = choose_device(device), []
+    shards = inputs.get("shards")
+    for member, run in enumerate(student_runs(spec, inputs)):
+        if shards and member == len(shards):
+            break
+        steps, teacher = run.spread_steps(spec["steps"]), run.teacher
+        snapshots = [*map(list, zip(*run.tensors_at(steps), strict=True)), _constant_predictor(run)]
+        students = [
+            Student.from_snapshot(tensors, spec["model"]["sigmoid_layers"], chosen) for tensors in snapshots
+        ]
+        if shards:
+            errors = exact_errors(
+                students, read_shards(shards[member], teacher.bits, teacher.run), run.rows, chosen
+            )
+        else:
+            errors = array_errors(students, teacher, run.rows, chosen)
+        columns = {name: column[steps] for name, column in run.losses.items()}
+        columns |= {"test_mse_clean": errors[:-1, 0], "test_mse": errors[:-1, 1]}
+        columns |= {"constant_mse_clean": errors[-1, 0], "constant_mse": errors[-1, 1]}
+        method = "exact" if shards else "array"
+        tables.append(tidy(STEPS, experiment=spec["experiment"], test_method=method, **columns))
+    write_table(pa.concat_tables(tables), output, spec, describe(chosen))
+
+
+def _constant_predictor(run: StudentRun) -> list[NDArray]:
+    """The student that always answers with the mean of its noisy training targets."""
+    tensors = [np.zeros_like(tensor[0]) for tensor in run.tensors]
+    tensors[-1] += run.teacher.targets(run.rows[: run.fitted])[1].mean()
+    return tensors

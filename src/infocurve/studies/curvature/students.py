@@ -1,0 +1,53 @@
+"""A trained block of students, run by run: its teacher, its losses and its snapshots."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from infocurve.curvature.jeffreys import crossing_step
+from infocurve.data.teacher import Teacher
+from infocurve.data.validation import fitted_examples
+from infocurve.schedule import thin
+from infocurve.storage.parquet import read_table
+from infocurve.storage.weights import read_weights
+
+
+@dataclass(frozen=True)
+class StudentRun:
+    teacher: Teacher
+    rows: NDArray[np.uint32]  # the training inputs, validation rows included
+    fitted: int
+    losses: dict[str, NDArray]  # at every step
+    steps: NDArray[np.int64]  # of the snapshots
+    tensors: list[NDArray]  # each layer's weight, then its bias, as (snapshots, elements)
+    snapshot_every: int
+
+    def spread_steps(self, count: int | None) -> list[int]:
+        """`count` evenly spaced snapshots, and the one at the crossing; for None, all of them."""
+        last = int(self.steps[-1])
+        regular = [*range(0, last, self.snapshot_every), last]
+        crossing = crossing_step(self.losses["step"], self.losses["train_mse"], self.losses["teacher_mse"])
+        return sorted({*thin(regular, count or len(regular)), last if crossing is None else crossing})
+
+    def tensors_at(self, steps: list[int]) -> list[NDArray]:
+        return [tensor[np.searchsorted(self.steps, steps)] for tensor in self.tensors]
+
+
+def student_runs(spec: Mapping[str, Any], inputs: Mapping[str, str]) -> Iterator[StudentRun]:
+    table = read_table(inputs["losses"]).drop_columns("experiment")
+    losses = {name: table[name].to_numpy() for name in table.column_names}
+    data, training = spec["data"], spec["training"]
+    for run, steps, tensors in read_weights(inputs["weights"]):
+        teacher, own = Teacher.draw(data, run), losses["run"] == run
+        yield StudentRun(
+            teacher,
+            teacher.training_rows(data["train"]),
+            fitted_examples(data["train"], training["validation"]),
+            {name: column[own] for name, column in losses.items()},
+            steps,
+            list(tensors.values()),
+            training["snapshot_every"],
+        )

@@ -1,0 +1,1 @@
+"""The first paper: SGD in the information plane."""

@@ -1,0 +1,73 @@
+"""A block's predictions as points in the information plane."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from infocurve.logs.counts import PAIRS, count, parquet_batches
+from infocurve.plane.stacks import coordinates_of_each, stack
+from infocurve.storage.parquet import concatenate, gather, open_table, read_table, tidy, write_table
+from infocurve.storage.schemas import CONFUSIONS, TRAJECTORY
+
+_AGAINST_CLEAN = {
+    "h_pred_given_clean": "h_pred_given_label",
+    "h_clean_given_pred": "h_label_given_pred",
+    "error_clean": "error",
+    "fano_gap_clean": "fano_gap",
+}
+
+
+def extract_trajectory(
+    spec: Mapping[str, Any], inputs: Mapping[str, str], outputs: Mapping[str, str]
+) -> None:
+    losses = read_table(inputs["losses"])
+    logged = {name: losses[name].to_numpy() for name in losses.column_names if name != "experiment"}
+    point_of = {key: point for point, key in enumerate(zip(logged["run"], logged["step"], strict=True))}
+    with np.load(inputs["data"]) as dataset:
+        classes = len(dataset["class_names"])
+    with open_table(inputs["predictions"]) as file:
+        batches = parquet_batches(file, ["run", "step", "y_true", "y_clean", "y_pred"])
+        tallies = count(batches, ["run", "step"], PAIRS, lambda key: point_of[key], lambda _, label: label)
+
+    noisy, clean, noise = ([tally[number] for number in point_of.values()] for tally in tallies)
+    points = list(coordinates_of_each(noisy, classes, spec["estimator"]))
+    against_clean = list(coordinates_of_each(clean, classes, spec["estimator"]))
+    measured = {name: [point[name] for point in points] for name in points[0]}
+    measured |= {name: [point[same] for point in against_clean] for name, same in _AGAINST_CLEAN.items()}
+    measured["noise_rate"] = [counts[rows != columns].sum() / counts.sum() for rows, columns, counts in noise]
+    trajectory = tidy(TRAJECTORY, experiment=spec["experiment"], **logged, **measured)
+    write_table(trajectory, outputs["trajectory"], spec)
+
+    cells = [np.vstack(stack(both, classes)) for both in zip(noisy, clean, strict=True)]
+    keys = {name: logged[name].repeat([each.shape[1] for each in cells]) for name in ("noise", "run", "step")}
+    columns = dict(zip(["label", "y_pred", "count", "count_clean"], np.hstack(cells), strict=True))
+    confusions = tidy(CONFUSIONS, experiment=spec["experiment"], **keys, **columns)
+    write_table(confusions, outputs["confusions"], spec)
+
+
+log = logging.getLogger(__name__)
+COLLAPSED_BELOW = 0.05  # nats of H(ŷ): about 99% of the predictions are one class
+
+
+def flag_endings(trajectories: pd.DataFrame, converged_below: Mapping[str, float | None]) -> pd.DataFrame:
+    """Add `converged` (a finite loss, and ε̃ within the experiment's threshold if any) and `collapsed`."""
+    runs = trajectories.groupby(["experiment", "noise", "run"])
+    final = runs[["error_clean", "h_pred", "train_loss"]].transform("last", skipna=False)
+    threshold = trajectories["experiment"].map(converged_below).astype(float).fillna(np.inf)
+    finite = np.isfinite(final["train_loss"])
+    for experiment in trajectories.loc[~finite, "experiment"].unique():
+        log.warning(
+            "%s has runs whose loss ended as NaN or infinite. A lower training.rate may help.", experiment
+        )
+    return trajectories.assign(
+        converged=finite & (final["error_clean"] <= threshold), collapsed=final["h_pred"] < COLLAPSED_BELOW
+    )
+
+
+def aggregate_plane(spec: Mapping[str, Any], inputs: Mapping[str, Any], outputs: Mapping[str, str]) -> None:
+    trajectories = gather(inputs["trajectories"], TRAJECTORY).to_pandas()
+    write_table(flag_endings(trajectories, spec["converged_below"]), outputs["trajectories"], spec)
+    concatenate(inputs["confusions"], outputs["confusions"], CONFUSIONS, spec)

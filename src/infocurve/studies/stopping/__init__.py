@@ -1,0 +1,1 @@
+"""When the stopping rule is worth using."""

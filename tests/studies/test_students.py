@@ -1,0 +1,136 @@
+"""Extraction against brute force, from real training jobs at 14 bits."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch.func import functional_call
+
+from infocurve.curvature import stacked
+from infocurve.data import shards
+from infocurve.data.teacher import Teacher, unpack_bits
+from infocurve.models.build import build
+from infocurve.models.mlp import student
+from infocurve.studies.curvature.eigenvalues import extract_curvature
+from infocurve.studies.curvature.errors import Student, array_errors, extract_test_error
+from infocurve.training.student_job import train_students
+
+SETTINGS = {"extends": "student", "data": {"bits": 14}, "training": {"steps": 300, "snapshot_every": 100}}
+
+
+def train(spec_of, folder, **settings):
+    spec = spec_of("train_student", "1-2", **SETTINGS | settings)
+    inputs = {name: folder / f"{name}.parquet" for name in ("losses", "weights")}
+    train_students(spec, inputs, "cpu", 1000)
+    models = {}
+    for row in pd.read_parquet(inputs["weights"]).itertuples():
+        model = models[row.run, row.step] = build(spec["model"], row.run, bits=14).double()
+        model.load_state_dict(
+            {k: torch.tensor(row.weights[k]).view(v.shape) for k, v in model.state_dict().items()}
+        )
+    return inputs, models
+
+
+def test_the_exact_error_equals_brute_force_and_the_array_is_near(spec_of, tmp_path, monkeypatch):
+    monkeypatch.setattr(shards, "SHARD_BITS", 12)
+    inputs, models = train(spec_of, tmp_path)
+    spec = spec_of("array_error", "1-2", **SETTINGS)
+    shards.write_shards({"teacher": spec["data"], "run": 1}, tmp_path / "1")
+    extract_test_error(spec, inputs | {"shards": [tmp_path / "1"]}, tmp_path / "exact.parquet", "cpu")
+    extract_test_error(spec, inputs, tmp_path / "array.parquet", "cpu")
+    exact, array = (pd.read_parquet(tmp_path / f"{name}.parquet") for name in ("exact", "array"))
+    assert exact["step"].tolist() == [step for run, step in models if run == 1]
+
+    everything, rows = pd.read_parquet(tmp_path / "1"), Teacher.draw(spec["data"], 1).training_rows(50)
+    rest = everything.drop(rows)
+    for row in exact.itertuples():
+        outputs = (
+            models[1, row.step](torch.tensor(unpack_bits(rest["x"].to_numpy(), 14)))[:, 0].detach().numpy()
+        )
+        assert row.test_mse == pytest.approx(np.mean((outputs - rest["y"]) ** 2), rel=1e-5)
+        assert row.test_mse_clean == pytest.approx(np.mean((outputs - rest["y_clean"]) ** 2), rel=1e-5)
+        assert row.constant_mse == pytest.approx(
+            np.mean((everything["y"][rows].mean() - rest["y"]) ** 2), rel=1e-5
+        )
+    np.testing.assert_allclose(array.query("run == 1")["test_mse_clean"], exact["test_mse_clean"], rtol=2e-3)
+    np.testing.assert_allclose(array.query("run == 1")["test_mse"], exact["test_mse"], rtol=0.04)
+
+
+def test_at_25_bits_the_array_is_near_the_full_sum(spec_of):
+    spec, cpu = spec_of("train_student", extends="student"), torch.device("cpu")
+    teacher, model = Teacher.draw(spec["data"], 0), build(spec["model"], 0, bits=25)
+    fast = Student.from_snapshot([tensor.numpy() for tensor in model.state_dict().values()], 2, cpu)
+    means = [
+        np.mean((fast.on_range(x[0], 2**17).numpy() - teacher.targets(x)[0]) ** 2)
+        for x in np.arange(2**25, dtype=np.uint32).reshape(-1, 2**17)
+    ]
+    estimate = array_errors([fast], teacher, teacher.training_rows(50), cpu)[0, 0]
+    assert estimate == pytest.approx(np.mean(means), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"curvature": {"steps": 2}},
+        {"curvature": {"steps": 1, "scale": "log_likelihood"}},
+        {
+            "curvature": {"steps": 1},
+            "training": {"steps": 20, "snapshot_every": 20, "switch": {"after": 20, "below": 9}},
+        },
+    ],
+)
+def test_eigenvalues_and_entropies_match_the_dense_matrices(spec_of, tmp_path, settings):
+    inputs, models = train(spec_of, tmp_path, **settings)
+    spec = spec_of("student_curvature", "1-2", **SETTINGS | settings)
+    outputs = {name: tmp_path / f"{name}.parquet" for name in ("eigenvalues", "entropies")}
+    extract_curvature(spec, inputs, outputs, "cpu")
+    eigenvalues, entropies = (pd.read_parquet(path) for path in outputs.values())
+    assert set(entropies["run"]) == {1, 2}
+
+    for point in entropies.itertuples():
+        teacher, model = Teacher.draw(spec["data"], point.run), models[point.run, point.step]
+        rows, shapes = teacher.training_rows(50), {name: p.shape for name, p in model.named_parameters()}
+        y = torch.tensor(teacher.targets(rows)[0 if "training" in settings and point.step < 20 else 1])
+
+        def predict(flat, model=model, rows=rows, shapes=shapes):
+            parts = flat.split([shape.numel() for shape in shapes.values()])
+            named = {
+                name: part.view(shape) for (name, shape), part in zip(shapes.items(), parts, strict=True)
+            }
+            return functional_call(model, named, torch.tensor(unpack_bits(rows, 14)))[:, 0]
+
+        flat = torch.nn.utils.parameters_to_vector(model.parameters()).detach()
+        scale = 25 / teacher.noise_variance if spec["curvature"]["scale"] == "log_likelihood" else 1
+        hessian = torch.func.hessian(lambda flat, y=y: (predict(flat) - y).square().mean())(flat)
+        dense = scale * torch.linalg.eigvalsh(hessian).flip(0).numpy()
+        found = eigenvalues.query("run == @point.run and step == @point.step")["value"]
+        np.testing.assert_allclose(found, dense[: len(found)], atol=1e-4 * dense[0])
+        assert point.above_threshold == (dense > 1).sum()
+        assert point.submanifold_entropy == pytest.approx(-0.5 * np.log(dense[dense > 1]).sum(), abs=1e-3)
+        fisher = scale * 2 / 50 * torch.linalg.svdvals(torch.func.jacrev(predict)(flat)).numpy() ** 2
+        assert point.model_entropy == pytest.approx(-0.5 * np.log(fisher + 1e-6).sum())
+
+
+def test_a_solve_that_has_not_converged_gives_no_entropy(spec_of, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(stacked, "Goal", partial(stacked.Goal, max_iterations=2))
+    inputs, _ = train(spec_of, tmp_path)
+    spec = spec_of("student_curvature", "1-2", **SETTINGS, curvature={"steps": 1})
+    outputs = {name: tmp_path / f"{name}.parquet" for name in ("eigenvalues", "entropies")}
+    extract_curvature(spec, inputs, outputs, "cpu")
+    first = pd.read_parquet(outputs["entropies"]).groupby("run").head(1)
+    assert (first["above_threshold"] > 0).all() and first["submanifold_entropy"].isna().all()
+    assert "did not converge" in caplog.text
+
+
+@pytest.mark.parametrize(("hidden", "sigmoid_layers"), [([20, 12, 7], 2), ([3], 1), ([6, 11, 4], 3)])
+@pytest.mark.parametrize("way", ["_compiled", "_batched"])
+def test_both_ways_through_a_range_give_the_networks_outputs(way, hidden, sigmoid_layers, monkeypatch):
+    monkeypatch.setattr(Student, "_compiled", getattr(Student, way))  # a GPU's way, here on the CPU
+    torch.manual_seed(0)
+    model, x = student(25, hidden, sigmoid_layers, "uniform", 0.8), np.arange(3 * 2**13, 4 * 2**13)
+    tensors = [tensor.numpy() for tensor in model.state_dict().values()]
+    outputs = Student.from_snapshot(tensors, sigmoid_layers, torch.device("cpu")).on_range(x[0], len(x))
+    expected = model.double()(torch.tensor(unpack_bits(x, 25)))[:, 0].detach()
+    np.testing.assert_allclose(outputs, expected, atol=1e-5)
