@@ -14,7 +14,8 @@ from scipy.stats import entropy
 from sklearn.metrics import accuracy_score, mutual_info_score
 
 from infocurve import InputError, trajectory
-from infocurve.logs import classes, counts, formats, npz, points
+from infocurve.logs import arrays as npz
+from infocurve.logs import cells, counts, formats, predictions
 from infocurve.storage import schemas
 from infocurve.storage.parquet import write_table
 
@@ -161,8 +162,8 @@ def test_spellings_of_one_prediction(tmp_path, write):
 
 def test_an_npz_may_stack_its_steps(tmp_path):
     stacked = np.array([[0, 0, 0], [1, 0, 1]])
-    for predictions in ({"y_pred": stacked}, {"logits": np.eye(2)[stacked]}):
-        table = trajectory(arrays(y_true=[1, 0, 1], epoch=[0.5, 3], run="a", **predictions)(tmp_path))
+    for given in ({"y_pred": stacked}, {"logits": np.eye(2)[stacked]}):
+        table = trajectory(arrays(y_true=[1, 0, 1], epoch=[0.5, 3], run="a", **given)(tmp_path))
         assert table[["run", "step", "error"]].to_numpy().tolist() == [["a", 0.5, 2 / 3], ["a", 3, 0]]
 
 
@@ -253,7 +254,7 @@ def test_a_doubtful_log_gets_a_warning(tmp_path, content, doubt):
         trajectory(text(content)(tmp_path))
 
 
-@pytest.mark.parametrize(("module", "limit"), [(classes, "MAX_CLASSES"), (points, "MAX_POINTS")])
+@pytest.mark.parametrize(("module", "limit"), [(cells, "MAX_CLASSES"), (predictions, "MAX_POINTS")])
 def test_a_log_past_a_limit_is_refused_before_the_rest_is_read(tmp_path, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 20)
     column = [*range(999), None]

@@ -9,8 +9,8 @@ from scipy.stats import entropy
 
 from infocurve.errors import InputError
 from infocurve.plane import bounds
+from infocurve.plane.bounds import gerber_bound
 from infocurve.plane.coordinates import coordinates
-from infocurve.plane.gerber import gerber_bound
 
 ROUNDING = 1e-9
 

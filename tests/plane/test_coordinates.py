@@ -9,8 +9,15 @@ from scipy.stats import entropy
 
 from infocurve.errors import InputError
 from infocurve.plane.chain import chain_joint
-from infocurve.plane.coordinates import coordinates, small_sample_warning, sparse_coordinates
-from infocurve.plane.fano import fano_bound, gap_by_class
+from infocurve.plane.coordinates import (
+    coordinates,
+    coordinates_of_each,
+    fano_bound,
+    gap_by_class,
+    small_sample_warning,
+    sparse_coordinates,
+    with_intervals,
+)
 
 tables = (
     st.integers(2, 7).flatmap(lambda k: arrays(np.int64, (k, k), elements=st.integers(0, 40))).filter(np.any)
@@ -94,3 +101,40 @@ def test_too_few_examples_get_a_warning():
 def test_an_unknown_estimator_is_refused():
     with pytest.raises(InputError, match="plugin, miller_madow, grassberger"):
         coordinates(np.eye(2), "nsb")
+
+
+@pytest.mark.parametrize("estimator", ["plugin", "miller_madow", "grassberger"])
+@pytest.mark.parametrize("classes", [2, 100, 300])
+def test_tables_measured_together_keep_their_own_coordinates(classes, estimator):
+    rng = np.random.default_rng(0)
+    tables = [
+        np.eye(classes, dtype=int) + rng.poisson(rate, (classes, classes)) for rate in np.arange(15) / 20
+    ]
+    found = coordinates_of_each(((*each.nonzero(), each[each > 0]) for each in tables), classes, estimator)
+    for point, table in zip(found, tables, strict=True):
+        assert point == pytest.approx(coordinates(table, estimator), abs=1e-12)
+
+
+def interval(table):
+    return with_intervals(*table.nonzero(), table[table > 0], len(table))
+
+
+def test_intervals_cover_the_truth_19_times_in_20():
+    joint = chain_joint(0.6, classes=3, noise=0.2)
+    samples = np.random.default_rng(1).multinomial(2000, joint.ravel(), size=400).reshape(-1, 3, 3)
+    points = [interval(table) for table in samples]
+    for name, truth in coordinates(joint).items():
+        coverage = np.mean([point[f"{name}_low"] <= truth <= point[f"{name}_high"] for point in points])
+        assert 0.9 < coverage < 0.985, name
+
+
+def test_with_many_classes_the_width_is_still_the_spread_between_test_sets():
+    joint = chain_joint(1, classes=100, noise=0.4)
+    samples = np.random.default_rng(1).multinomial(10_000, joint.ravel(), size=100).reshape(-1, 100, 100)
+    point = interval(samples[0])
+    width = point["h_pred_given_label_high"] - point["h_pred_given_label_low"]
+    assert width == pytest.approx(2 * 1.96 * coordinates(samples)["h_pred_given_label"].std(), rel=0.35)
+
+
+def test_one_example_has_finite_intervals():
+    assert np.isfinite(list(interval(np.array([[0, 1], [0, 0]])).values())).all()

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from infocurve.plane.chain import chain_joint
-from infocurve.plane.paths import distance_to_shortest_path, path_length, relabel_first_class
+from infocurve.plane.chain import chain_joint, distance_to_shortest_path, path_length, relabel_first_class
 
 
 def random_tables(*shape):

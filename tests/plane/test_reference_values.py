@@ -5,10 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from infocurve.plane.bounds import fano_inverse, gerber_bound
 from infocurve.plane.chain import chain_coordinates, chain_peak, chain_slope, chain_time
-from infocurve.plane.coordinates import coordinates
-from infocurve.plane.fano import fano_bound, fano_inverse
-from infocurve.plane.gerber import gerber_bound
+from infocurve.plane.coordinates import coordinates, fano_bound
 
 REFERENCE = json.loads(Path(__file__).with_name("reference_values.json").read_text())
 NAMES = ("h_pred", "h_pred_given_label", "h_label_given_pred", "mutual_information", "error", "fano_gap")

@@ -10,7 +10,8 @@ from infocurve.data.dataset import Dataset, check_size
 from infocurve.data.split import split
 from infocurve.errors import InputError
 from infocurve.logs.cells import warn_of_lookalikes
-from infocurve.logs.text import column_name, read_text_table
+from infocurve.logs.columns import column_name
+from infocurve.logs.text import read_text_table
 from infocurve.storage.parquet import read_table
 
 MAX_CATEGORIES = 1_000

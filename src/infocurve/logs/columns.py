@@ -1,9 +1,9 @@
 """Which of a log's columns plays which role."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from infocurve.errors import InputError
-from infocurve.logs.text import column_name
 
 # Each role's meaning, and the flag that names another column for it.
 ROLES = {
@@ -15,6 +15,15 @@ ROLES = {
     "split": ("the split", "--split-column"),
 }
 REQUIRED = ("y_true", "y_pred")
+
+
+def column_name(written: object) -> str:
+    """The form in which column names are compared. NumPy writes "# " before a header.
+
+    >>> column_name(" Y True "), column_name("# step")
+    ('y_true', 'step')
+    """
+    return re.sub(r"[\s-]+", "_", str(written).strip().removeprefix("# ")).casefold()
 
 
 class Columns:

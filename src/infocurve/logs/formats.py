@@ -11,9 +11,9 @@ import pandas as pd
 import pyarrow as pa
 
 from infocurve.errors import InputError
+from infocurve.logs.arrays import npz_batches
 from infocurve.logs.columns import Columns
 from infocurve.logs.counts import BATCH_ROWS, parquet_batches
-from infocurve.logs.npz import npz_batches
 from infocurve.logs.text import find_header, text_batches, text_lines
 from infocurve.storage.parquet import open_table
 

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -18,6 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from infocurve.errors import InputError
+from infocurve.logs.columns import column_name
 
 SEPARATORS = "\t;|,"
 HEAD_LINES = 100
@@ -29,15 +29,6 @@ class Header:
     names: list[str]
     separator: str
     line: int
-
-
-def column_name(written: object) -> str:
-    """The form in which column names are compared. NumPy writes "# " before a header.
-
-    >>> column_name(" Y True "), column_name("# step")
-    ('y_true', 'step')
-    """
-    return re.sub(r"[\s-]+", "_", str(written).strip().removeprefix("# ")).casefold()
 
 
 def read_text_table(path: str | Path) -> pd.DataFrame:

@@ -7,7 +7,21 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import entr, rel_entr
 
-from infocurve.plane.fano import fano_bound, fano_inverse
+from infocurve.errors import InputError
+from infocurve.plane.coordinates import fano_bound
+
+
+def fano_inverse(entropy: ArrayLike, classes: int) -> NDArray[np.float64]:
+    """Φ, the inverse of Ψ on [0, 1 − 1/K]: the least error that a conditional entropy allows.
+
+    >>> fano_inverse(fano_bound(0.2, classes=10), classes=10).round(9).item()
+    0.2
+    """
+    from scipy.optimize.elementwise import find_root
+
+    top = 1 - 1 / classes
+    entropy = np.clip(entropy, 0, fano_bound(top, classes))
+    return np.asarray(find_root(lambda error, h: fano_bound(error, classes) - h, (0, top), args=(entropy,)).x)
 
 
 def noise_entropy_ceiling(noise: ArrayLike, classes: int) -> NDArray[np.float64]:
@@ -60,3 +74,21 @@ def prediction_entropy_floor(states: ArrayLike, stationary: ArrayLike, classes: 
     It needs uniform predictions under q, and bounds the entropy of the mixture over runs, not of one run.
     """
     return np.log(classes) - rel_entr(np.asarray(states), np.asarray(stationary)).sum(-1)
+
+
+BIT = np.log(2)
+
+
+def gerber_bound(h_clean_given_pred: ArrayLike, h_noise: ArrayLike, classes: int) -> NDArray[np.float64]:
+    """The least H(y|ŷ) that H(ỹ|ŷ) and H(z) allow: Mrs Gerber's lemma, after Jog and Anantharam (Prop. 7).
+
+    >>> gerber_bound(0.3, 0.3, classes=2).round(4).item()
+    0.443
+    """
+    if classes < 2 or classes & (classes - 1):
+        raise InputError(f"Mrs Gerber's bound is proved for 2, 4, 8, … classes only, not for {classes}.")
+    low, high = np.minimum(h_clean_given_pred, h_noise), np.maximum(h_clean_given_pred, h_noise)
+    whole_bits = np.floor(high / BIT) * BIT
+    # When `low` has fewer whole bits than `high`, a is 0 and the bound is `high`: the paper's second case.
+    a, b = (fano_inverse(entropy - whole_bits, classes=2) for entropy in (low, high))
+    return whole_bits + fano_bound(a * (1 - b) + b * (1 - a), classes=2)

@@ -1,10 +1,73 @@
-"""A classifier's place in the information plane, from its table of counts."""
+"""A classifier's place in the information plane, from its table of counts, and how sure that place is."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from infocurve.plane.estimators import total_entropy
-from infocurve.plane.fano import fano_bound
+from infocurve.errors import InputError
+
+
+@np.errstate(divide="ignore")
+def xlogy(x: ArrayLike, y: ArrayLike) -> NDArray[np.float64]:
+    """x ln y, which is 0 wherever x is.
+
+    This is scipy's `xlogy`, whose import would add 0.2 s to each extraction and to `infocurve plane`.
+
+    >>> xlogy([0, 2], [0, np.e]).tolist()
+    [0.0, 2.0]
+    """
+    return np.multiply(x, np.log(np.where(np.equal(x, 0), 1.0, y)))
+
+
+Estimator = Literal["plugin", "miller_madow", "grassberger"]
+
+
+def total_entropy(counts: NDArray, estimator: str) -> NDArray[np.float64]:
+    """N·Ĥ of the counts along the last axis. Each estimator is N ln N − Σ φ(n), with its own φ.
+
+    >>> (total_entropy(np.array([5, 5]), "plugin") / 10).round(4).item()
+    0.6931
+    """
+    examples = counts.sum(-1)
+    ceiling = xlogy(examples, examples)
+    match estimator:
+        case "plugin":
+            return ceiling - xlogy(counts, counts).sum(-1)
+        case "miller_madow":
+            return ceiling - xlogy(counts, counts).sum(-1) + (np.count_nonzero(counts, axis=-1) - 1) / 2
+        case "grassberger":
+            from scipy.special import digamma
+
+            # Grassberger (2003): G(2m) = G(2m + 1) = ψ(m + ½) + ln 2 stands in for ln n.
+            return ceiling - (counts * (digamma(counts // 2 + 0.5) + np.log(2))).sum(-1)
+    raise InputError(f"the estimator is {estimator!r}; choose one of {', '.join(get_args(Estimator))}.")
+
+
+def fano_bound(error: ArrayLike, classes: int) -> NDArray[np.float64]:
+    """Ψ(ε) = h(ε) + ε ln(K − 1), the ceiling on both conditional entropies (Prop. 1).
+
+    >>> fano_bound(0.5, classes=2).round(4).item()
+    0.6931
+    """
+    error = np.asarray(error, dtype=np.float64)
+    return error * np.log(classes - 1) - xlogy(error, error) - xlogy(1 - error, 1 - error)
+
+
+def gap_by_class(labels: NDArray, predictions: NDArray, counts: NDArray, classes: int) -> NDArray[np.float64]:
+    """Each label's part of the gap Ψ(ε) − H(ŷ|y), from the occupied cells of one table.
+
+    The gap is the divergence of the table from one with the same error spread evenly over all classes,
+    so it is a sum of one non-negative term per label.
+    """
+    joint = counts / counts.sum()
+    wrong = labels != predictions
+    error = counts[wrong].sum() / counts.sum()
+    even = np.bincount(labels, joint)[labels] * np.where(wrong, error / (classes - 1), 1 - error)
+    return np.bincount(labels, xlogy(joint, joint / even), minlength=classes).astype(np.float64)
+
 
 Coordinates = dict[str, NDArray[np.float64]]
 # What is drawn: the last upwards, against either of the others.
@@ -76,3 +139,58 @@ def _from_margins(
         "error": error,
         "fano_gap": fano_bound(error, classes) - h_pred_given_label,
     }
+
+
+Sparse = tuple[NDArray, NDArray, NDArray]  # the labels, predictions and counts of some distinct cells
+_CELLS = 2**16  # of the tables measured together, if all are full
+
+
+def stack(tables: Sequence[Sparse], classes: int) -> Sparse:
+    """The cells that any of the tables occupies, in row-major order, with counts (tables, cells).
+
+    >>> one, other = np.array([[0], [0], [5]]), np.array([[1, 0], [0, 0], [2, 3]])
+    >>> [part.tolist() for part in stack([one, other], classes=2)]
+    [[0, 1], [0, 0], [[5, 0], [3, 2]]]
+    """
+    labels, predictions, counts = map(np.concatenate, zip(*tables, strict=True))
+    cells, places = np.unique(labels * classes + predictions, return_inverse=True)
+    stacked = np.zeros((len(tables), len(cells)), counts.dtype)
+    stacked[np.repeat(range(len(tables)), [len(table[2]) for table in tables]), places] = counts
+    return cells // classes, cells % classes, stacked
+
+
+def coordinates_of_each(tables: Iterable[Sparse], classes: int, estimator: str) -> Iterator[dict[str, float]]:
+    """Many tables at once. For a small one, NumPy's calls cost far more than their arithmetic."""
+    remaining = iter(tables)
+    while some := list(islice(remaining, max(1, _CELLS // classes**2))):
+        found = sparse_coordinates(*stack(some, classes), classes, estimator)
+        for values in np.column_stack(list(found.values())).tolist():
+            yield dict(zip(found, values, strict=True))
+
+
+Z_95 = 1.96
+# Bigger tables get fewer resamples. Their intervals are narrow, and the fewest still fix a width to 15%.
+MOST_RESAMPLES, FEWEST_RESAMPLES, DRAWS = 100, 25, 100_000
+
+
+def with_intervals(
+    labels: NDArray, predictions: NDArray, counts: NDArray, classes: int, estimator: str = "plugin"
+) -> Coordinates:
+    """One sparse table's coordinates, each with `_low` and `_high`: ±1.96 bootstrap standard errors.
+
+    Percentiles would not do: a resample suffers the estimator's bias a second time, so with many classes
+    their interval misses the estimate itself.
+    """
+    resamples = np.clip(DRAWS // len(counts), FEWEST_RESAMPLES, MOST_RESAMPLES)
+    # The Poisson bootstrap, at half the multinomial's cost. A tiny table's resample may come out empty.
+    resampled = np.random.default_rng(0).poisson(counts, size=(resamples, len(counts)))
+    resampled = resampled[resampled.any(1)]
+    estimates = sparse_coordinates(labels, predictions, np.vstack([counts, resampled]), classes, estimator)
+    values = np.array(list(estimates.values()))
+    point = {}
+    for name, value, reach in zip(estimates, values[:, 0], Z_95 * values[:, 1:].std(1, ddof=1), strict=True):
+        # A corrected estimate may be below 0 already; an interval never crosses 0 by itself.
+        point[name] = value
+        point[f"{name}_low"] = max(value - reach, min(value, 0))
+        point[f"{name}_high"] = min(value + reach, 1 if name == "error" else np.inf)
+    return point

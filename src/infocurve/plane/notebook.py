@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from infocurve.plane.estimators import Estimator
+from infocurve.plane.coordinates import Estimator
 from infocurve.plane.reading import reading
-from infocurve.plane.reference import Noise
 from infocurve.plane.trace import Logs, trace, trajectory_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from infocurve.plane.overlay import Noise
 
 
 def trajectory(
@@ -40,7 +41,7 @@ def plot_plane(
     *,
     columns: Mapping[str, str] | None = None,
     estimator: Estimator = "plugin",
-    noise: Noise | None = None,
+    noise: "Noise | None" = None,
 ) -> "Figure":
     """Both panels of the plane. `noise`, a rate or a matrix of P(y | ỹ), shapes the reference chain."""
     from infocurve.plane.overlay import overlay

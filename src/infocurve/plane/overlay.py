@@ -1,8 +1,9 @@
-"""Users' runs in both panels of the plane."""
+"""Users' runs in both panels of the plane, each beside the α-chain that it is compared with."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from io import BytesIO
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,90 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from numpy.typing import NDArray
 
+from infocurve.errors import InputError
+from infocurve.logs.cells import as_number
+from infocurve.logs.columns import column_name
+from infocurve.logs.counts import Table
+from infocurve.logs.text import read_text_table
 from infocurve.plane import panels
-from infocurve.plane.fano import fano_bound
+from infocurve.plane.chain import noise_matrix, sparse_chain_coordinates
+from infocurve.plane.coordinates import fano_bound
 from infocurve.plane.reading import title
-from infocurve.plane.reference import Noise, reference_chain
 from infocurve.plane.trace import Trace
 from infocurve.plotting.fonts import legible
 from infocurve.plotting.style import COLOURS, GREY, INK, series_style, styled
 
-MOST_NAMED = 24
+Noise = float | str | Path | pd.DataFrame
+MAX_DENSE_CLASSES = 2_000
+# Denser at the ends, where the entropies are steep.
+TIMES = (1 - np.cos(np.linspace(0, np.pi, 41))) / 2
+
+
+def reference_chain(trace: Trace, noise: Noise | None = None) -> pd.DataFrame:
+    """The chain with the run's class balance, its label noise, and the class that it starts on.
+
+    Unless `noise` is given, it is measured from `y_clean`, or taken to be absent.
+    """
+    log, points = trace.log, trace.series.points
+    start, end = log.table(points[0]), log.table(points[-1])
+    labels = np.bincount(end.rows, end.counts, minlength=len(log.classes))
+    if noise is not None:
+        ideal = _ideal_table(labels, _matrix(noise, log.classes))
+    elif log.has_clean_labels:
+        ideal = log.table(points[-1], columns="y_clean")
+    else:
+        present = np.flatnonzero(labels)
+        ideal = Table(present, present, labels[present])
+    first = int(np.bincount(start.columns, start.counts).argmax())
+    return pd.DataFrame(sparse_chain_coordinates(TIMES, *ideal, len(log.classes), first))
+
+
+def _ideal_table(labels: NDArray, matrix: NDArray) -> Table:
+    """y against ỹ, for the clean balance that this noise turns into the labels' balance."""
+    clean = np.linalg.lstsq(matrix.T, labels)[0].clip(0)
+    if not clean.any():
+        raise InputError("the noise matrix never gives any of the log's labels.")
+    joint = matrix.T * clean
+    rows, columns = joint.nonzero()
+    return Table(rows, columns, joint[rows, columns])
+
+
+def _matrix(noise: Noise, classes: list[str]) -> NDArray[np.float64]:
+    if len(classes) > MAX_DENSE_CLASSES:
+        raise InputError(f"noise can be given for up to {MAX_DENSE_CLASSES:,} classes. Log y_clean instead.")
+    if isinstance(noise, pd.DataFrame):
+        return _aligned(noise, classes, "the noise matrix")
+    if isinstance(noise, str | Path):
+        table = read_text_table(noise)
+        return _aligned(table.set_index(table.columns[0]), classes, str(noise))
+    if not 0 <= noise < 1:
+        raise InputError(f"the noise is {noise}, but a share of wrong labels is at least 0 and below 1.")
+    return noise_matrix(len(classes), noise)
+
+
+def _aligned(table: pd.DataFrame, classes: list[str], where: str) -> NDArray[np.float64]:
+    def comparable(name: object) -> str:
+        number = as_number(str(name).strip())
+        return column_name(name if number is None else number)
+
+    table = table.rename(index=comparable, columns=comparable)
+    names = list(map(comparable, classes))
+    for side, headings in (("row", table.index), ("column", table.columns)):
+        if odd := sorted(set(names) ^ set(headings)) or list(headings[headings.duplicated()]):
+            raise InputError(
+                f"{where} needs one {side} for each of the log's classes, and no other: see {odd[0]!r}."
+            )
+    matrix = table.loc[names, names].apply(pd.to_numeric, errors="coerce").to_numpy(float)
+    if len(wrong := np.flatnonzero(~((matrix >= 0).all(1) & np.isclose(matrix.sum(1), 1, atol=0.02)))):
+        raise InputError(
+            f"{where}: the row for {classes[wrong[0]]!r} must hold probabilities that add up to 1."
+        )
+    return matrix / matrix.sum(1, keepdims=True)
+
+
+MOST_DRAWN, MOST_NAMED = 100, 24
 IDEAL: dict[str, Any] = {
     "marker": "*",
     "markersize": 9,
@@ -112,9 +187,6 @@ def _legend_entries(groups: Sequence[Group]) -> tuple[list[Line2D], list[str]]:
         (Line2D([], [], color=INK, linestyle="--", linewidth=0.9), "maximum entropy; Fano's bound"),
     ]
     return [handle for handle, _ in entries], [label for _, label in entries]
-
-
-MOST_DRAWN = 100
 
 
 def overlay(traces: Sequence[Trace], noise: Noise | None = None) -> Figure:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from infocurve.plane.fano import gap_by_class
+from infocurve.plane.coordinates import gap_by_class
 from infocurve.plane.trace import Trace
 
 MOST_RUNS, MOST_CLASSES = 12, 3

@@ -12,11 +12,8 @@ from tqdm import tqdm
 
 from infocurve.errors import InputError
 from infocurve.logs.formats import Source
-from infocurve.logs.points import SERIES_KEYS, Series
-from infocurve.logs.predictions import Log, read_log
-from infocurve.plane.bootstrap import with_intervals
-from infocurve.plane.coordinates import small_sample_warning
-from infocurve.plane.stacks import coordinates_of_each
+from infocurve.logs.predictions import SERIES_KEYS, Log, Series, read_log
+from infocurve.plane.coordinates import coordinates_of_each, small_sample_warning, with_intervals
 
 Logs = Source | Sequence[Source] | Mapping[str, Source]
 

@@ -11,10 +11,10 @@ from infocurve.plane.bounds import (
     clean_error_bounds,
     error_floor,
     error_floor_from_entropy,
+    gerber_bound,
 )
 from infocurve.plane.chain import noise_matrix
-from infocurve.plane.fano import fano_bound
-from infocurve.plane.gerber import gerber_bound
+from infocurve.plane.coordinates import fano_bound
 from infocurve.studies.bootstrap import Estimate, means
 from infocurve.studies.results import ClassifierRuns, Results, Runs
 from infocurve.studies.verdicts import Finding, below

@@ -12,8 +12,7 @@ import numpy as np
 import pandas as pd
 
 from infocurve.plane.chain import chain_coordinates, chain_peak, chain_time
-from infocurve.plane.coordinates import AXES, small_sample_warning
-from infocurve.plane.fano import fano_bound
+from infocurve.plane.coordinates import AXES, fano_bound, small_sample_warning
 from infocurve.studies.aggregates import Aggregates, kept_runs, mean_curve
 
 _BOTH = ("h_pred", "error")

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from infocurve.plane.fano import fano_bound
-from infocurve.plane.gerber import gerber_bound
+from infocurve.plane.bounds import gerber_bound
+from infocurve.plane.coordinates import fano_bound
 from infocurve.plane.panels import draw_arrows
 from infocurve.plotting.style import GREY, footnote, headline, series_style, styled
 from infocurve.studies.aggregates import Aggregates, kept_runs, mean_curve

@@ -6,8 +6,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from infocurve.plane.chain import chain_coordinates, fit_alpha, sample_chain
-from infocurve.plane.paths import distance_to_shortest_path, path_length, relabel_first_class
+from infocurve.plane.chain import (
+    chain_coordinates,
+    distance_to_shortest_path,
+    fit_alpha,
+    path_length,
+    relabel_first_class,
+    sample_chain,
+)
 from infocurve.studies.bootstrap import Draws, means, medians
 from infocurve.studies.results import ClassifierRuns, Results
 from infocurve.studies.verdicts import Control, Finding, against, below

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from infocurve.logs.counts import PAIRS, count, parquet_batches
-from infocurve.plane.stacks import coordinates_of_each, stack
+from infocurve.plane.coordinates import coordinates_of_each, stack
 from infocurve.storage.parquet import concatenate, gather, open_table, read_table, tidy, write_table
 from infocurve.storage.schemas import CONFUSIONS, TRAJECTORY
 
