@@ -20,6 +20,7 @@ dependencies:
       - scipy==1.17.1
       - snakemake==9.27.2
       - snakemake-executor-plugin-slurm==2.8.0
+      - tabulate==0.10.0
       - torch==2.14.1
       - torchvision==0.29.1
       - tqdm==4.70.2

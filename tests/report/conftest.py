@@ -6,8 +6,7 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
-from infocurve.report.page import FIGURES, TABLES
-from infocurve.report.write import write_report
+from infocurve.report.write import CAPTIONS, TABLES, write_report
 from infocurve.storage.parquet import write_table
 from infocurve.studies.bootstrap import Estimate
 from infocurve.studies.catalogue import CLAIMS
@@ -46,7 +45,7 @@ def report(tmp_path_factory):
     }
     for name, table in tables.items():
         write_table(table, folder / f"{name}.parquet")
-    for name in FIGURES:
+    for name in CAPTIONS:
         Figure(figsize=(1, 1)).savefig(folder / f"{name}.png")
     config = {"scale": "quick", "data_dir": AWKWARD}
     write_report(config, sorted(folder.iterdir()), folder / "report.html", folder / "claims.md")

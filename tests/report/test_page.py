@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from infocurve.report.page import FIGURES
+from infocurve.report.write import CAPTIONS
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,7 @@ def opened(report):
 def test_every_image_shows_offline_and_nothing_is_logged(opened, report):
     page, complaints, requests = opened
     shown = page.evaluate("[...document.images].map(i => i.naturalWidth > 0 && i.checkVisibility())")
-    assert shown == [True] * len(FIGURES)
+    assert shown == [True] * len(CAPTIONS)
     assert complaints == []
     assert [url for url in requests if not url.startswith("data:")] == [(report / "report.html").as_uri()]
 

@@ -3,8 +3,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from infocurve.studies.bootstrap import Estimate, means, medians
-from infocurve.studies.ranks import rank_correlation
+from infocurve.studies.bootstrap import Estimate, means, medians, rank_correlation
 from infocurve.studies.verdicts import above, below
 
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from infocurve.studies.catalogue import TABLE_1
+from infocurve.studies.plane.shape import TABLE_1
 
 YES, NO, UNSURE = "reproduced", "not reproduced", "inconclusive"
 RIGHT = np.eye(3)

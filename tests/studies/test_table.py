@@ -1,6 +1,7 @@
 """Whatever became of the runs, every claim gets exactly one primary row."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from infocurve.config.load import load
@@ -40,6 +41,15 @@ def test_too_few_or_failed_runs_are_inconclusive(logs, runs, lost_from):
     assert set(primary.query("claim not in ['P11', 'P12']").verdict) == {"inconclusive"}
     assert not table.duplicated(["claim", "statistic"]).any()
     assert set(stopping_table(logs.results()).verdict.dropna()) <= {"inconclusive", "rule worse"}
+
+
+@pytest.mark.filterwarnings("ignore:.*infer_string")
+@pytest.mark.parametrize("infer_string", [False, True], ids=["pandas 2", "pandas 3"])
+def test_a_number_that_is_only_shown_has_a_null_verdict(logs, infer_string):
+    with pd.option_context("future.infer_string", infer_string):
+        logs.classifier("spirals_tanh", STUCK)
+        shown = logs.rows("P1").query("threshold.isna()")
+    assert len(shown) and shown[["verdict", "side"]].isna().all(axis=None)
 
 
 def test_lost_runs_are_counted(logs):

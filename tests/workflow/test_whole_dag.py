@@ -4,23 +4,60 @@ import sys
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
+from infocurve.plotting.style import save
+from infocurve.studies.figures import FIGURES
+
 pytestmark = pytest.mark.dag
 
-FIGURES = [*(f"plane_fig{n}" for n in range(1, 9)), *(f"curvature_fig{n}" for n in range(1, 4))]
+
+def panels(name, table):
+    """For each panel in turn, the points (x, y) that the figure's table says it shows."""
+    match name:
+        case "plane_fig6":
+            return [
+                rows[["h_clean_given_pred", "h_label_given_pred"]] for _, rows in table.groupby("classes")
+            ]
+        case "curvature_fig1":
+            return [None, table[["distance", "excess_error"]] * [1, 100]]
+        case "curvature_fig2":
+            return [rows[["offset", "value"]] for _, rows in table.groupby("rank")]
+        case "curvature_fig3":
+            columns = [rows.groupby("panel", sort=False) for _, rows in table.groupby("scope", sort=False)]
+            return [rows[["step", "value"]] for row in zip(*columns, strict=True) for _, rows in row]
+    return [
+        rows[[rows["across"].iloc[0], "h_pred_given_label"]] for _, rows in table.groupby(["row", "column"])
+    ]
 
 
-@pytest.mark.parametrize("figure", FIGURES)
-def test_each_figure_is_drawn_with_its_table(finished, figure):
-    stem = finished.results / "figures" / figure
-    with Image.open(stem.with_suffix(".png")) as picture:
-        assert picture.convert("L").getextrema()[0] < 100
+@pytest.mark.parametrize("plot", FIGURES, ids=lambda plot: plot.name)
+def test_each_figure_shows_its_table(finished, plot, tmp_path):
+    stem = finished.results / "figures" / plot.name
+    table = pd.read_parquet(stem.with_suffix(".parquet"))
+    figure = plot.draw(table)
+    save(figure, [tmp_path / "again.png"])
+    with Image.open(stem.with_suffix(".png")) as stored, Image.open(tmp_path / "again.png") as again:
+        np.testing.assert_array_equal(stored, again)
     assert stem.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
-    assert len(pd.read_parquet(stem.with_suffix(".parquet")))
+
+    if plot.name == "plane_fig1":
+        assert {text.get_text() for text in figure.axes[0].texts} == {"", *table["text"].dropna()}
+        assert len(figure.axes[0].texts) == len(table)
+        return
+    for axes, points in zip(figure.axes, panels(plot.name, table), strict=True):
+        assert axes.get_ylabel()
+        if points is None:
+            assert sum(bar.get_height() for bar in axes.patches) == table["distance"].count()
+            continue
+        lines = [line for line in axes.lines if line.get_transform() == axes.transData]
+        drawn = pd.DataFrame(np.concatenate([line.get_xydata() for line in lines]))
+        found, expected = ({*map(tuple, each.dropna().to_numpy(float))} for each in (drawn, points))
+        assert found == expected != set()
 
 
 def test_a_drawn_point_is_the_mean_over_the_runs_logs(finished):

@@ -4,9 +4,8 @@ import re
 
 import pandas as pd
 
-from infocurve.report.numbers import interval, number
-from infocurve.report.stopping import against_rivals, scoreboard, under_wrong_noise
 from infocurve.report.summaries import Summary, summaries, tally
+from infocurve.report.tables import against_rivals, interval, number, scoreboard, under_wrong_noise
 
 
 def markdown(claims: pd.DataFrame, stopping: pd.DataFrame) -> str:
@@ -55,8 +54,7 @@ def _evidence(row: pd.Series) -> dict[str, str]:
 def _table(table: pd.DataFrame) -> str:
     if table.empty:
         return "None."
-    header, *body = ("| " + " | ".join(map(_text, row)) + " |" for row in [table.columns, *table.to_numpy()])
-    return "\n".join([header, "|---" * table.shape[1] + "|", *body])
+    return table.map(_text).rename(columns=_text).to_markdown(index=False, disable_numparse=True)
 
 
 def _text(cell: object) -> str:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from infocurve.studies.catalogue import CLAIMS, Claim
+from infocurve.studies.catalogue import CLAIMS
 from infocurve.studies.judging import weakest
-from infocurve.studies.verdicts import WORST_FIRST
+from infocurve.studies.verdicts import WORST_FIRST, Claim
 
 
 @dataclass(frozen=True)

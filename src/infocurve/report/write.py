@@ -1,14 +1,27 @@
-"""From the finished tables and figures to the report's two files."""
+"""The report's files. report.html is one page that needs no network, and runs no script."""
 
+import platform
+from base64 import b64encode
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from importlib.metadata import version
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
+import yaml
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
 from infocurve.report.markdown import markdown
-from infocurve.report.page import page
-from infocurve.report.provenance import versions
+from infocurve.report.summaries import summaries, tally
+from infocurve.report.tables import MISSING, against_rivals, interval, number, scoreboard, under_wrong_noise
 from infocurve.storage.atomic import atomic
+from infocurve.storage.parquet import open_table, provenance_of
+from infocurve.studies.figures import FIGURES
 from infocurve.studies.results import read_by_name
+from infocurve.studies.verdicts import FEWEST_RUNS
 
 
 def write_report(
@@ -25,3 +38,97 @@ def write_report(
     ):
         with atomic(path) as scratch:
             scratch.write_text(text, encoding="utf-8")
+
+
+CAPTIONS = {plot.name: f"{plot.name}: {plot.caption}" for plot in FIGURES} | {
+    "stopping": "The stopping rule: against its alternatives, under a wrong noise level, and on the plane"
+}
+TABLES = {
+    "plane_table1": "Table 1: spirals and MNIST",
+    "plane_table2": "Table 2: DenseNets",
+    "plane_table3": "Table 3: data set sizes for overfitting",
+}
+
+
+def page(
+    tables: Mapping[str, pd.DataFrame],
+    figures: Mapping[str, Path],
+    config: Mapping[str, Any],
+    versions: Mapping[str, str],
+) -> str:
+    """`tables` holds claims, stopping, attrition, experiments and the paper's three; `figures` their PNGs."""
+    found = summaries(tables["claims"])
+    sections = {name: list(group) for name, group in groupby(found, lambda summary: summary.claim.figure)}
+    shrunk = tables["experiments"].query("caveat != ''").groupby("caveat", sort=False).family.unique()
+    return (
+        _environment()
+        .get_template("report.html")
+        .render(
+            summaries=found,
+            tally=tally(found),
+            fewest_runs=FEWEST_RUNS,
+            sections=sections,
+            captions=CAPTIONS,
+            images={name: b64encode(path.read_bytes()).decode() for name, path in figures.items()},
+            scoreboard=scoreboard(tables["stopping"]),
+            against_rivals=against_rivals(tables["stopping"]),
+            under_wrong_noise=under_wrong_noise(tables["stopping"]),
+            paper_tables={title: tables[name] for name, title in TABLES.items()},
+            attrition=tables["attrition"].groupby("study", sort=False),
+            shrunk=shrunk,
+            scale=config["scale"],
+            config=yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True, default_flow_style=None),
+            versions=versions,
+        )
+    )
+
+
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("infocurve.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": number, "cell": _cell}
+    environment.globals |= {"interval": interval, "gauge": _gauge}
+    environment.tests["missing"] = pd.isna
+    return environment
+
+
+def _cell(value: Any) -> str:
+    if pd.isna(value):
+        return MISSING
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def _gauge(row: pd.Series) -> dict[str, float]:
+    """Where an interval, its value and its threshold fall on a line from 0 to 100."""
+    marks = row[["low", "value", "high", "threshold"]].astype(float)
+    places = 8 + 84 * (marks - marks.min()) / (np.ptp(marks) or 1)
+    return {str(name): round(place, 1) for name, place in places.items()}
+
+
+INSTALLED = (
+    "infocurve",
+    "snakemake",
+    "torch",
+    "torchvision",
+    "numba",
+    "numpy",
+    "scipy",
+    "pandas",
+    "matplotlib",
+)
+
+
+def versions(paths: Iterable[str | Path]) -> dict[str, str]:
+    """What the tables record; for the rest, what is installed now."""
+    recorded = defaultdict(set)
+    for path in paths:
+        with open_table(path) as file:
+            for library, release in provenance_of(file).get("versions", {}).items():
+                recorded[library].add(release)
+    installed = {"python": platform.python_version()} | {library: version(library) for library in INSTALLED}
+    return installed | {library: ", ".join(sorted(numbers)) for library, numbers in recorded.items()}

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtr, stdtrit
 
 RESAMPLES = 2000
@@ -94,6 +94,17 @@ def resample(statistic: Callable[[NDArray], NDArray], sample: pd.Series | pd.Dat
     if not len(sample):
         return undefined()
     return Draws(statistic(sample.to_numpy(float)[_picks(sample.index)]), len(sample))
+
+
+def rank_correlation(x: ArrayLike, y: ArrayLike) -> NDArray[np.float64]:
+    """Spearman's, row by row, over the pairs in which neither is NaN. NaN where either is constant.
+
+    >>> rank_correlation([1, 2, 3, 4], [[1, 4, 9, np.nan], [4, 3, 2, 1], [5, 5, 5, 5]]).round(9)
+    array([ 1., -1., nan])
+    """
+    a, b = (pd.DataFrame(each, dtype=float) for each in np.broadcast_arrays(x, y))
+    # Ranked first, since method="spearman" would loop over thousands of resamples.
+    return a.where(b.notna()).rank(axis=1).corrwith(b.where(a.notna()).rank(axis=1), axis=1).to_numpy()
 
 
 def undefined(*shape: int) -> Draws:

@@ -9,13 +9,8 @@ from matplotlib.figure import Figure
 
 from infocurve.curvature.drawing import draw_spectra
 from infocurve.studies.aggregates import Aggregates
-from infocurve.studies.curvature import figures as curvature
-from infocurve.studies.curvature.crossing import draw_crossings
-from infocurve.studies.curvature.injection import draw_injection
-from infocurve.studies.curvature.student_run import draw_student_run
-from infocurve.studies.plane import figures as plane
-from infocurve.studies.plane import gerber, system_model
-from infocurve.studies.plane.grid import draw_planes
+from infocurve.studies.curvature import crossing, injection, student_run
+from infocurve.studies.plane import bounds, grid, system_model
 
 
 @dataclass(frozen=True)
@@ -26,23 +21,40 @@ class Plot:
     study: Literal["plane", "curvature"]
     table: Callable[[Aggregates], pd.DataFrame]
     draw: Callable[[pd.DataFrame], Figure]
+    caption: str = ""
+
+
+def eigenvalues(aggregates: Aggregates) -> pd.DataFrame:
+    return aggregates.tables["eigenvalues"]
 
 
 FIGURES = (
-    Plot("plane_fig1", "plane", system_model.figure_1, system_model.draw_system_model),
-    Plot("plane_fig2", "plane", plane.figure_2, draw_planes),
-    Plot("plane_fig3", "plane", plane.figure_3, draw_planes),
-    Plot("plane_fig4", "plane", plane.figure_4, draw_planes),
-    Plot("plane_fig5", "plane", plane.figure_5, draw_planes),
-    Plot("plane_fig6", "plane", gerber.figure_6, gerber.draw_gerber),
-    Plot("plane_fig7", "plane", plane.figure_7, draw_planes),
-    Plot("plane_fig8", "plane", plane.figure_8, draw_planes),
-    Plot("curvature_fig1", "curvature", curvature.figure_1, draw_crossings),
-    Plot("curvature_fig2", "curvature", curvature.figure_2, draw_injection),
-    Plot("curvature_fig3", "curvature", curvature.figure_3, draw_student_run),
+    Plot("plane_fig1", "plane", system_model.figure_1, system_model.draw_system_model, "the system model"),
+    Plot("plane_fig2", "plane", grid.figure_2, grid.draw_planes, "DenseNet on CIFAR-100"),
+    Plot("plane_fig3", "plane", grid.figure_3, grid.draw_planes, "trajectories beside the α-chain"),
+    Plot("plane_fig4", "plane", grid.figure_4, grid.draw_planes, "the same under Fano's bound"),
+    Plot("plane_fig5", "plane", grid.figure_5, grid.draw_planes, "underfitting and overfitting"),
+    Plot("plane_fig6", "plane", bounds.figure_6, bounds.draw_gerber, "Mrs Gerber's bound"),
+    Plot("plane_fig7", "plane", grid.figure_7, grid.draw_planes, "three activations"),
+    Plot("plane_fig8", "plane", grid.figure_8, grid.draw_planes, "DenseNet on CIFAR-10"),
+    Plot(
+        "curvature_fig1",
+        "curvature",
+        crossing.figure_1,
+        crossing.draw_crossings,
+        "the crossing and the test minimum",
+    ),
+    Plot("curvature_fig2", "curvature", injection.figure_2, injection.draw_injection, "noise injection"),
+    Plot(
+        "curvature_fig3",
+        "curvature",
+        student_run.figure_3,
+        student_run.draw_student_run,
+        "likelihoods, test error and entropy",
+    ),
 )
 
 # What a selected experiment gets.
-OWN_PLANE = Plot("own_plane", "plane", plane.own_figure, draw_planes)
-OWN_STUDENT = Plot("own_student", "curvature", curvature.own_figure, draw_student_run)
-OWN_EIGENVALUES = Plot("own_eigenvalues", "curvature", curvature.eigenvalues, draw_spectra)
+OWN_PLANE = Plot("own_plane", "plane", grid.own_figure, grid.draw_planes)
+OWN_STUDENT = Plot("own_student", "curvature", student_run.own_figure, student_run.draw_student_run)
+OWN_EIGENVALUES = Plot("own_eigenvalues", "curvature", eigenvalues, draw_spectra)

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from infocurve.studies.bootstrap import Estimate
-from infocurve.studies.catalogue import CLAIMS, Claim
+from infocurve.studies.catalogue import CLAIMS
 from infocurve.studies.results import Results, Runs
-from infocurve.studies.verdicts import NOT_REPRODUCED, WORST_FIRST, Finding, above
+from infocurve.studies.verdicts import NOT_REPRODUCED, WORST_FIRST, Claim, Finding, above
 
 
 def claims_table(results: Results, claims: Iterable[Claim] = CLAIMS) -> pd.DataFrame:
@@ -19,7 +19,7 @@ def claims_table(results: Results, claims: Iterable[Claim] = CLAIMS) -> pd.DataF
         rows = pd.DataFrame(_row(claim, finding) for finding in _findings(claim, results))
         rows.loc[weakest(rows[rows.role == "required"]).name, "role"] = "primary"
         tables.append(rows)
-    return pd.concat(tables, ignore_index=True).astype({"verdict": "str", "side": "str"})
+    return pd.concat(tables, ignore_index=True)
 
 
 def weakest(rows: pd.DataFrame) -> pd.Series:

@@ -1,12 +1,13 @@
-"""From an interval and a threshold to a verdict."""
+"""What a claim is made of: findings, each an interval that a threshold turns into a verdict."""
 
-from dataclasses import dataclass
-from typing import Literal, TypedDict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 
 from infocurve.studies.bootstrap import Draws, Estimate
-from infocurve.studies.results import Runs
+from infocurve.studies.results import Results, Runs
 
 REPRODUCED, INCONCLUSIVE, NOT_REPRODUCED = "reproduced", "inconclusive", "not reproduced"
 WORST_FIRST = (NOT_REPRODUCED, INCONCLUSIVE, REPRODUCED)
@@ -74,3 +75,25 @@ def against(name: str, measured: Draws, control: Draws | float) -> Difference:
         "estimate": (measured - control).estimate(),
         "control": Control(f"minus that of {name}", measured.observed, control.observed),
     }
+
+
+Check = Callable[[Results, str], Iterator[Finding]]
+
+
+@dataclass(frozen=True)
+class Claim:
+    name: str
+    statement: str
+    holds_when: str
+    figure: str
+    check: Check
+    families: tuple[str, ...]  # the config's entries that decide the verdict; for P12, a whole study
+    variants: Mapping[str, str] = field(default_factory=dict)  # other entries, each with what it changes
+    tallied: bool = True
+
+
+def claim(
+    name: str, statement: str, holds_when: str, figure: str, *experiments: Any, **options: Any
+) -> Callable[[Check], Claim]:
+    """Make a check into a claim. The arguments are `Claim`'s."""
+    return lambda check: Claim(name, statement, holds_when, figure, check, *experiments, **options)

@@ -8,14 +8,29 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from infocurve.plotting.style import BLUE, INK, ORANGE, footnote, headline, legend_above, styled
+from infocurve.studies.aggregates import Aggregates
 from infocurve.studies.bootstrap import means, medians
 from infocurve.studies.choices import at_steps, best_fixed_step, relative_excess
 from infocurve.studies.results import Results
-from infocurve.studies.verdicts import Finding, against, below
+from infocurve.studies.verdicts import Finding, against, below, claim
 
+DEVIATION = "spreads as standard deviations"
+STUDENT_VARIANTS = {
+    "teacher_deviation": DEVIATION,
+    "teacher_init": "PyTorch's init",
+    "teacher_rate": "another rate",
+}
 FIXED = "the best fixed step, chosen on the other runs"
 
 
+@claim(
+    "C1",
+    "The likelihoods cross at the test minimum",
+    "stopping at the crossing costs less clean test error than stopping at the best fixed step",
+    "curvature_fig1",
+    ("teacher_many",),
+    {"teacher_student": "Figure 1's runs"} | STUDENT_VARIANTS,
+)
 def crossing_is_at_minimum(results: Results, family: str) -> Iterator[Finding]:
     for runs in results.students(family):
         excess = relative_excess(runs.curves("test_mse_clean"), runs.least_error)
@@ -35,6 +50,13 @@ def crossing_is_at_minimum(results: Results, family: str) -> Iterator[Finding]:
             ("Share of runs that are censored", means(runs.outcomes.censored)),
         ):
             yield Finding(measure, runs, draws.estimate(), decisive=False)
+
+
+def figure_1(aggregates: Aggregates) -> pd.DataFrame:
+    """A row for each run. One that never crossed has no `distance`."""
+    settings = aggregates.family("teacher_student")[0]
+    runs = aggregates.of("runs", settings)
+    return runs.assign(distance=runs["crossing_step"] - runs["test_min_step"], caveat=settings["caveat"])
 
 
 _DISTANCE = "crossing step − step of the least test error"

@@ -4,15 +4,24 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from infocurve.studies.bootstrap import means
+from infocurve.studies.bootstrap import means, rank_correlation
 from infocurve.studies.choices import at_steps, relative_excess
-from infocurve.studies.ranks import rank_correlation
+from infocurve.studies.curvature.crossing import STUDENT_VARIANTS
 from infocurve.studies.results import Results, StudentRuns, on_grid
-from infocurve.studies.verdicts import Finding, above, against
+from infocurve.studies.verdicts import Finding, above, against, claim
 
+LIKELIHOOD = {"teacher_likelihood": "the log-likelihood's scale"}
 BASELINE, NOISELESS = "teacher_baseline", "teacher_noiseless"
 
 
+@claim(
+    "C4",
+    "Sub-manifold entropy peaks at the crossing",
+    "the crossing falls in the band around the maximum more often than any other step does",
+    "curvature_fig3",
+    (BASELINE,),
+    STUDENT_VARIANTS | LIKELIHOOD | {"teacher_fisher": "the Fisher matrix"},
+)
 def submanifold_peaks_at_crossing(results: Results, family: str) -> Iterator[Finding]:
     for runs in results.students(family):
         entropies = runs.entropies.assign(in_band=in_band(runs.entropies, runs.setting["loss_scale"]))
@@ -28,6 +37,14 @@ def submanifold_peaks_at_crossing(results: Results, family: str) -> Iterator[Fin
         yield Finding("Share of runs that peak in the first tenth of training", runs, early, decisive=False)
 
 
+@claim(
+    "C5",
+    "The widest point overfits, only under noise",
+    "model entropy mostly peaks after the test minimum, at a larger excess error than without noise",
+    "curvature_fig3",
+    (BASELINE,),
+    STUDENT_VARIANTS | LIKELIHOOD,
+)
 def widest_point_overfits(results: Results, family: str) -> Iterator[Finding]:
     for runs in results.students(family):
         widest = _widest_step(runs)
@@ -45,6 +62,14 @@ def widest_point_overfits(results: Results, family: str) -> Iterator[Finding]:
         yield Finding("Share of runs that peak in the last tenth of training", runs, last, decisive=False)
 
 
+@claim(
+    "C6",
+    "Likelihood and model entropy rise together",
+    "their rank correlation within a run is positive",
+    "curvature_fig3",
+    (BASELINE,),
+    STUDENT_VARIANTS | LIKELIHOOD,
+)
 def likelihood_rises_with_entropy(results: Results, family: str) -> Iterator[Finding]:
     for runs in results.students(family):
         entropy = on_grid(runs.entropies, "model_entropy").drop(runs.diverged)

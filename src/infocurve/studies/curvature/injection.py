@@ -7,10 +7,18 @@ from matplotlib.figure import Figure
 
 from infocurve.errors import InputError
 from infocurve.plotting.style import BLUE, GREY, INK, RED, footnote, headline, legend_above, styled
+from infocurve.studies.aggregates import Aggregates, median_curve
 from infocurve.studies.bootstrap import means
+from infocurve.studies.curvature.crossing import DEVIATION
 from infocurve.studies.results import Results, StudentRuns
-from infocurve.studies.verdicts import Control, Finding, Threshold, against, below
+from infocurve.studies.verdicts import Control, Finding, Threshold, against, below, claim
 
+INJECTION_VARIANTS = {
+    "injection_fisher": "the Fisher matrix",
+    "injection_magnitude": "λ ordered by magnitude",
+    "injection_sum": "0.4 as a sum of squares",
+    "injection_deviation": DEVIATION,
+}
 DELAYS = {0: "at the switch", 50: "50 steps later", 200: "200 steps later"}
 LOWER = [2, 3, 4, 5]
 # A snapshot may stand in for a step this far away.
@@ -19,6 +27,14 @@ NEAR = 25
 DECIMALS = 4
 
 
+@claim(
+    "C2",
+    "Noise leaves λ₁ alone",
+    "λ₁ is within 5% of the clean continuation's at the switch, and 50 and 200 steps later",
+    "curvature_fig2",
+    ("injection_baseline",),
+    INJECTION_VARIANTS,
+)
 def first_eigenvalue_ignores_noise(results: Results, family: str) -> Iterator[Finding]:
     for noisy, clean in _arms(results, family):
         for delay, when in DELAYS.items():
@@ -31,6 +47,14 @@ def first_eigenvalue_ignores_noise(results: Results, family: str) -> Iterator[Fi
         yield Finding(measure, noisy, holds=below(0), decisive=False, **against("λ₂…λ₅", first, lower))
 
 
+@claim(
+    "C3",
+    "Noise makes the lower λ drop",
+    "at the switch, λ₂…λ₅ are on average below the clean continuation's",
+    "curvature_fig2",
+    ("injection_baseline",),
+    INJECTION_VARIANTS,
+)
 def lower_eigenvalues_drop(results: Results, family: str) -> Iterator[Finding]:
     for noisy, clean in _arms(results, family):
         for delay, when in DELAYS.items():
@@ -65,6 +89,29 @@ def _finding(
 ) -> Finding:
     control = Control("from the clean continuation's", pairs.value.mean(), pairs.value_clean.mean())
     return Finding(measure, on, means(pairs.change).estimate(), holds, control, decisive)
+
+
+_RANKS = [1, 3, 5]
+_OFFSETS = (-50, 200)
+
+
+def figure_2(aggregates: Aggregates) -> pd.DataFrame:
+    """Medians over the runs that switched, by the steps since their switch."""
+    series = []
+    for settings in aggregates.family("injection"):
+        runs = aggregates.of("runs", settings)
+        rows = aggregates.of("eigenvalues", settings).merge(runs[["run", "switch_step"]].dropna(), on="run")
+        rows = rows.assign(offset=rows["step"] - rows["switch_step"])
+        rows = rows[rows["offset"].between(*_OFFSETS)]
+        shared = {
+            "targets": settings["switch_to"],
+            "total": len(runs),
+            "stability_limit": 2 / settings["rate"],
+        }
+        for rank in _RANKS:
+            curve = median_curve(rows[rows["rank"] == rank], "offset")
+            series.append(curve.assign(**shared, rank=rank, caveat=settings["caveat"]))
+    return pd.concat(series, ignore_index=True)
 
 
 _ARMS = {"noisy": (RED, "-", "noise added"), "clean": (BLUE, "--", "clean continuation")}

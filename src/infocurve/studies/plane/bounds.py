@@ -1,9 +1,10 @@
-"""P12: theorems that every logged point must obey, or else our own code is wrong."""
+"""The theorems that every logged point must obey: P12 checks them all, and Figure 6 draws one."""
 
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from infocurve.plane.bounds import (
     clean_entropy_ceiling,
@@ -15,14 +16,25 @@ from infocurve.plane.bounds import (
 )
 from infocurve.plane.chain import noise_matrix
 from infocurve.plane.coordinates import fano_bound
+from infocurve.plane.panels import draw_arrows
+from infocurve.plotting.style import GREY, footnote, headline, series_style, styled
+from infocurve.studies.aggregates import Aggregates, kept_runs, mean_curve
 from infocurve.studies.bootstrap import Estimate, means
 from infocurve.studies.results import ClassifierRuns, Results, Runs
-from infocurve.studies.verdicts import Finding, below
+from infocurve.studies.verdicts import Finding, below, claim
 
 FALSE_ALARM = 0.001
 ROUNDING = 1e-6
 
 
+@claim(
+    "P12",
+    "Thm. 3, Thm. 4, Cor. 3 and Props. 6 and 7 hold",
+    "no logged point breaks them beyond sampling noise. This checks our code, and is outside the tally",
+    "plane_fig6",
+    ("plane",),
+    tallied=False,
+)
 def no_point_breaks_a_bound(results: Results, study: str) -> Iterator[Finding]:
     everything = [runs for family in results.families(study) for runs in results.classifiers(family)]
     if not everything:
@@ -69,3 +81,47 @@ def _violations(runs: ClassifierRuns, surprise: float) -> dict[str, pd.Series]:
         allowance = bias + np.log(classes) * np.sqrt(2 * surprise / examples)
         broken["Prop. 7"] = points.h_label_given_pred < floor - allowance
     return broken
+
+
+def figure_6(aggregates: Aggregates) -> pd.DataFrame:
+    series = []
+    for settings in aggregates.family("spirals_classes"):
+        classes = int(settings["classes"])
+        across = np.linspace(0, np.log(classes), 200)
+        for style, (noise, rows) in enumerate(aggregates.of("trajectories", settings).groupby("noise")):
+            kept, count = kept_runs(rows)
+            shared = {"classes": classes, "noise": noise, "style": style, "caveat": settings["caveat"]}
+            measured = mean_curve(kept, ["h_clean_given_pred", "h_label_given_pred"])
+            series.append(measured.assign(**shared, kind="measured", series=f"p = {noise:g} ({count})"))
+            # Symmetric noise has H(z) = Ψ(p).
+            bound = gerber_bound(across, fano_bound(rows["noise"].iloc[0], classes), classes)
+            line = pd.DataFrame({"h_clean_given_pred": across, "h_label_given_pred": bound})
+            series.append(line.assign(**shared, kind="bound", series="Mrs Gerber's bound"))
+    return pd.concat(series, ignore_index=True)
+
+
+_ACROSS, _UP = "h_clean_given_pred", "h_label_given_pred"
+
+
+@styled()
+def draw_gerber(table: pd.DataFrame) -> Figure:
+    figure, panels = Figure(figsize=(8, 3.6)), table.groupby("classes")
+    for axes, (classes, panel) in zip(
+        figure.subplots(1, panels.ngroups, squeeze=False)[0], panels, strict=True
+    ):
+        for _, points in panel.groupby(["style", "kind"]):
+            style, x, y = series_style(points["style"].iloc[0]), points[_ACROSS], points[_UP]
+            if points["kind"].iloc[0] == "bound":
+                axes.plot(x, y, "--", color=style["color"], linewidth=1)
+                continue
+            axes.plot(x, y, linestyle="none", label=points["series"].iloc[0], **style)
+            bars = {"color": style["color"], "alpha": 0.4, "linewidth": 0.7}
+            axes.vlines(x, points[f"{_UP}_low"], points[f"{_UP}_high"], **bars)
+            axes.hlines(y, points[f"{_ACROSS}_low"], points[f"{_ACROSS}_high"], **bars)
+            draw_arrows(axes, x.to_numpy(), y.to_numpy(), style["color"])
+        axes.plot([], [], "--", color=GREY, linewidth=1, label="Mrs Gerber's bound")
+        axes.set(xlabel=r"$H(\tilde{y} \mid \hat{y})$ (nats)", ylabel=r"$H(y \mid \hat{y})$ (nats)")
+        axes.legend(loc="lower right")
+        headline(axes, f"Spirals, K = {classes}", panel["caveat"].iloc[0])
+    footnote(figure, "Means over the runs kept; bars are one standard error. Arrows show time.")
+    return figure

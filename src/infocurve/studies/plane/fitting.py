@@ -5,11 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from infocurve.studies.bootstrap import Draws, means, resample, undefined
+from infocurve.studies.bootstrap import Draws, means, rank_correlation, resample, undefined
 from infocurve.studies.plane.noise import gap_over_floor
-from infocurve.studies.ranks import rank_correlation
 from infocurve.studies.results import ClassifierRuns, Results, Runs
-from infocurve.studies.verdicts import Finding, above, against, below
+from infocurve.studies.verdicts import Finding, above, against, below, claim
 
 UNPENALISED, UNDERFIT = "spirals_tanh", "spirals_l1_noisy"
 ERROR_BIN = 0.025
@@ -17,6 +16,14 @@ ERROR_BIN = 0.025
 WELL_FIT = 0.05
 
 
+@claim(
+    "P8",
+    "Underfitting leaves the bound",
+    "the final gap grows with the ℓ1 penalty λ, among the runs that have not collapsed to one class",
+    "plane_fig5",
+    ("spirals_l1",),
+    {"spirals_l1_noisy": "noisy labels"},
+)
 def underfitting_leaves_bound(results: Results, family: str) -> Iterator[Finding]:
     everything = results.classifiers(family)
     if not everything:
@@ -39,6 +46,14 @@ def underfitting_leaves_bound(results: Results, family: str) -> Iterator[Finding
         yield Finding("Gap at the same error (nats)", on, holds=above(0), decisive=False, **passing)
 
 
+@claim(
+    "P9",
+    "Overfitting stays on the bound",
+    "at one p and error, overfit runs have a smaller gap than underfit ones, against clean labels too",
+    "plane_fig5",
+    ("spirals_wide_400",),
+    {"spirals_wide_200": "200 points", "spirals_wide_1000": "1,000 points"},
+)
 def overfitting_stays_on_bound(results: Results, family: str) -> Iterator[Finding]:
     for runs in results.classifiers(family):
         sweep = [each.uncollapsed for each in results.classifiers(UNDERFIT, runs.noise)]

@@ -9,13 +9,21 @@ import pandas as pd
 from infocurve.plane.chain import chain_coordinates, chain_joint, chain_peak, noise_matrix
 from infocurve.plane.coordinates import coordinates
 from infocurve.studies.bootstrap import Draws, means, undefined
-from infocurve.studies.plane.shape import over_ends
+from infocurve.studies.plane.shape import CLASSIFIER_VARIANTS, SPIRALS, over_ends
 from infocurve.studies.results import ClassifierRuns, Results, Runs
-from infocurve.studies.verdicts import REPRODUCED, Control, Difference, Finding, above, against, below
+from infocurve.studies.verdicts import REPRODUCED, Control, Difference, Finding, above, against, below, claim
 
 FLOOR_SAMPLES = 500
 
 
+@claim(
+    "P5",
+    "The peak moves right as p grows",
+    "H(ŷ) at the peak has a positive slope on p, over the levels at which there is a peak",
+    "plane_fig3",
+    SPIRALS,
+    CLASSIFIER_VARIANTS,
+)
 def peak_moves_right(results: Results, family: str) -> Iterator[Finding]:
     levels = {runs.noise: runs.kept for runs in results.classifiers(family)}
     if len(levels) < 2:
@@ -44,6 +52,14 @@ def peak_moves_right(results: Results, family: str) -> Iterator[Finding]:
         yield Finding("The same slope", on, holds=above(0), decisive=False, **beyond)
 
 
+@claim(
+    "P6",
+    "Good runs end on Fano's bound, at ε = p",
+    "at every p, the final gap is within 0.05 nats of its sampling floor, and ε within 0.03 of p",
+    "plane_fig4",
+    SPIRALS,
+    CLASSIFIER_VARIANTS,
+)
 def ends_on_bound(results: Results, family: str) -> Iterator[Finding]:
     for runs in results.classifiers(family):
         yield from _end_findings(runs.kept)

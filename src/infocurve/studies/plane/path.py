@@ -15,8 +15,9 @@ from infocurve.plane.chain import (
     sample_chain,
 )
 from infocurve.studies.bootstrap import Draws, means, medians
+from infocurve.studies.plane.shape import CLASSIFIER_VARIANTS, SPIRALS
 from infocurve.studies.results import ClassifierRuns, Results
-from infocurve.studies.verdicts import Control, Finding, against, below
+from infocurve.studies.verdicts import Control, Finding, against, below, claim
 
 SAMPLED_CHAIN = "the α-chain, sampled at the same N"
 CURVE_POINTS = 40
@@ -24,6 +25,14 @@ CURVE_POINTS = 40
 TABLES_AT_ONCE = 100
 
 
+@claim(
+    "P3",
+    "SGD follows the shortest path",
+    "at every p, each run and the mean table stay within 0.1 of the segment, in total variation",
+    "plane_fig3",
+    SPIRALS,
+    CLASSIFIER_VARIANTS,
+)
 def follows_shortest_path(results: Results, family: str) -> Iterator[Finding]:
     for runs in results.classifiers(family):
         seeds = runs.kept.final.index
@@ -53,6 +62,14 @@ def follows_shortest_path(results: Results, family: str) -> Iterator[Finding]:
             yield Finding(measure, runs, length.estimate(), decisive=False)
 
 
+@claim(
+    "P4",
+    "The α-chain describes the run",
+    "at every p, the mean curve is nearer the chain's than a straight line between its ends is",
+    "plane_fig3",
+    SPIRALS,
+    CLASSIFIER_VARIANTS,
+)
 def chain_describes_runs(results: Results, family: str) -> Iterator[Finding]:
     for runs in results.classifiers(family):
         across, up = (means(runs.kept.curves(column)) for column in ("h_pred", "h_pred_given_label"))

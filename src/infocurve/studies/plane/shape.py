@@ -8,9 +8,24 @@ from numpy.typing import NDArray
 from infocurve.plane.chain import chain_coordinates, chain_peak
 from infocurve.studies.bootstrap import Draws, Estimate, means
 from infocurve.studies.results import ClassifierRuns, Results
-from infocurve.studies.verdicts import Control, Finding, above, below
+from infocurve.studies.verdicts import Control, Finding, above, below, claim
+
+SPIRALS = ("spirals_tanh",)
+TABLE_1 = (*SPIRALS, "spirals_sigmoid", "spirals_relu", "mnist_tanh", "mnist_sigmoid", "mnist_relu")
+LENET = {"mnist_relu": "LeNet-5"}
+DENSENETS = {"cifar10_densenet": "DenseNet", "cifar100_densenet": "DenseNet-BC"}
+PLAIN_SGD = {"spirals_sgd": "plain SGD", "mnist_sgd": "LeNet-5, plain SGD"}
+CLASSIFIER_VARIANTS = LENET | {"spirals_glorot": "Glorot init", "spirals_slow": "a lower rate"} | PLAIN_SGD
 
 
+@claim(
+    "P1",
+    "H(ŷ) rises to ln K",
+    "at every p, the mean curve ends within 0.05 ln K of ln K, and never falls by more than that",
+    "plane_fig3",
+    SPIRALS,
+    CLASSIFIER_VARIANTS,
+)
 def entropy_rises(results: Results, family: str) -> Iterator[Finding]:
     for runs in results.classifiers(family):
         yield from _entropy_findings(runs.kept)
@@ -18,11 +33,27 @@ def entropy_rises(results: Results, family: str) -> Iterator[Finding]:
         yield Finding("H(ŷ) at the start, over ln K", runs, start.estimate(), decisive=False)
 
 
+@claim(
+    "P2",
+    "H(ŷ|y) rises, then falls",
+    "at every p, the mean curve's peak stands above both ends by half of what the α-chain's does",
+    "plane_fig3",
+    SPIRALS,
+    CLASSIFIER_VARIANTS,
+)
 def conditional_entropy_peaks(results: Results, family: str) -> Iterator[Finding]:
     for runs in results.classifiers(family):
         yield _peak_finding(runs.kept)
 
 
+@claim(
+    "P7",
+    "The clean error ε̃ never rises",
+    "at every p, the mean curve never rises by 0.01",
+    "plane_fig4",
+    SPIRALS,
+    CLASSIFIER_VARIANTS,
+)
 def clean_error_never_rises(results: Results, family: str) -> Iterator[Finding]:
     for runs in results.classifiers(family):
         errors = runs.kept.curves("error_clean")
@@ -31,6 +62,14 @@ def clean_error_never_rises(results: Results, family: str) -> Iterator[Finding]:
         yield Finding("Largest rise of a run's own ε̃", runs, own.estimate(), below(0.01), decisive=False)
 
 
+@claim(
+    "P10",
+    "The shape holds for every activation and architecture",
+    "P1 and P2 hold without noise, on each of Table 1's six networks",
+    "plane_fig7",
+    TABLE_1,
+    PLAIN_SGD | DENSENETS,
+)
 def shape_is_universal(results: Results, family: str) -> Iterator[Finding]:
     for runs in results.classifiers(family, noise=0):
         yield from _entropy_findings(runs.kept)

@@ -51,7 +51,7 @@ _TEXT: dict[str, dict[str, Any]] = {
     "sum": {"fontsize": 14},
     "note": {"fontsize": 8.5, "color": GREY},
 }
-_LINKS: dict[str, dict[str, Any]] = {
+_LINK_STYLES: dict[str, dict[str, Any]] = {
     "arrow": {"arrowstyle": "-|>", "color": INK},
     "comparison": {"arrowstyle": "-", "color": GREY, "linestyle": ":"},
 }
@@ -65,12 +65,12 @@ def draw_system_model(table: pd.DataFrame) -> Figure:
     axes.set_axis_off()
     for part in table.to_dict("records"):
         kind, x, y = part["kind"], part["x"], part["y"]
-        if kind in _LINKS:
+        if kind in _LINK_STYLES:
             axes.annotate(
                 "",
                 (part["to_x"], part["to_y"]),
                 (x, y),
-                arrowprops=_LINKS[kind] | {"shrinkA": 0, "shrinkB": 0},
+                arrowprops=_LINK_STYLES[kind] | {"shrinkA": 0, "shrinkB": 0},
             )
             continue
         if kind == "box":

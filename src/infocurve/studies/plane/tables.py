@@ -1,7 +1,7 @@
-"""The first paper's three tables, with our numbers beside its own."""
+"""The first paper's three tables with our numbers beside its own, and P11, which compares them."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +10,18 @@ import pandas as pd
 from infocurve.storage.atomic import atomic
 from infocurve.storage.parquet import write_table
 from infocurve.studies.aggregates import Aggregates
+from infocurve.studies.bootstrap import means
+from infocurve.studies.plane.shape import DENSENETS, TABLE_1
+from infocurve.studies.results import ClassifierRuns, Results
+from infocurve.studies.verdicts import Finding, above, against, claim
 
-_TABLE_1 = [
-    f"{data}_{activation}" for data in ("spirals", "mnist") for activation in ("tanh", "sigmoid", "relu")
-]
 _TABLE_2 = ["cifar10_densenet", "cifar100_densenet"]
 _TABLE_3 = [200, 400, 1000]
 
 
 def write_tables(aggregates: Aggregates, folder: Path, spec: Mapping[str, Any]) -> None:
     tables = [
-        [_accuracy(aggregates, aggregates.family(name)[0]) for name in _TABLE_1],
+        [_accuracy(aggregates, aggregates.family(name)[0]) for name in TABLE_1],
         [_accuracy(aggregates, aggregates.family(name)[0]) for name in _TABLE_2],
         [_overfit(aggregates, aggregates.family(f"spirals_wide_{size}")[0], size) for size in _TABLE_3],
     ]
@@ -69,3 +70,35 @@ def _overfit(aggregates: Aggregates, settings: Mapping[str, Any], paper_size: in
         "runs": len(final),
         "caveat": settings["caveat"],
     }
+
+
+TABLE_1_VARIANTS = {
+    f"spirals_{activation}_{suffix}": change
+    for activation in ("sigmoid", "relu")
+    for suffix, change in {"glorot": "Glorot init", "steady": "a constant rate of 0.01"}.items()
+}
+MEASURE = "Test accuracy (points)"
+
+
+@claim(
+    "P11",
+    "The networks reach Table 1's accuracies",
+    "each of the six is at most 1 point below the paper's",
+    "plane_fig7",
+    TABLE_1,
+    DENSENETS | TABLE_1_VARIANTS,
+)
+def accuracy_matches(results: Results, family: str) -> Iterator[Finding]:
+    for runs in results.classifiers(family, noise=0):
+        if runs.kept.final.empty:
+            # That no run gets there is a result about accuracy, not a lack of data.
+            yield _finding(f"{MEASURE} of all runs, as none converged", runs)
+            continue
+        yield _finding(MEASURE, runs.kept)
+        if len(runs.kept.final) < len(runs.final):
+            yield _finding(MEASURE, runs, "discarded runs included")
+
+
+def _finding(measure: str, runs: ClassifierRuns, variant: str = "") -> Finding:
+    ours, printed = means(100 * (1 - runs.final.error)), 100 * runs.setting["paper_accuracy"]
+    return Finding(measure, runs, holds=above(-1), variant=variant, **against("the paper", ours, printed))
