@@ -6,6 +6,7 @@ min_version("9.27")
 
 
 include: "rules/common.smk"
+include: "rules/private.smk"
 include: "rules/datasets.smk"
 include: "rules/train.smk"
 include: "rules/extract.smk"

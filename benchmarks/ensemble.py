@@ -7,11 +7,10 @@ from torch import Tensor
 from torch.func import functional_call, stack_module_state, vmap
 from torch.nn.functional import cross_entropy
 
+from benchmarks.blocks import classifier_block
 from benchmarks.harness import REPEATS, Case
-from infocurve.data.spirals import spirals
-from infocurve.models.build import build
-from infocurve.pipeline.standalone import standalone_spec
-from infocurve.training.classification import Classifiers, batch_order
+from infocurve.data.synthetic import spirals
+from infocurve.training.classifiers import Classifiers, batch_order
 
 RUNS, EXAMPLES, BATCH = 100, 50_000, 128
 # At the paper's rate of 0.1, rounding alone sends float32 runs apart within an epoch. The work is the same.
@@ -20,19 +19,19 @@ RATE = 0.001
 
 def cases() -> Iterator[Case]:
     training = {"epochs": 1, "rate": RATE, "min_rate": None}
-    spec = standalone_spec("train_classifier", f"0-{RUNS - 1}", extends="spirals", training=training)
+    block = classifier_block(f"0-{RUNS - 1}", extends="spirals", training=training)
     dataset = spirals(classes=3, train=EXAMPLES, test=100)
     x, y = torch.from_numpy(dataset.x_train), torch.from_numpy(dataset.y_train)
 
     # Building the models is left out of every contender's time.
-    learners = [Classifiers(spec, dataset, torch.device("cpu")) for _ in range(2 * REPEATS)]
-    untrained = [[build(spec["model"], run, shape=[2], classes=3) for run in range(RUNS)] for _ in learners]
+    learners = [Classifiers(block, dataset, torch.device("cpu")) for _ in range(2 * REPEATS)]
+    untrained = [[block.model.build(run, [2], 3) for run in range(RUNS)] for _ in learners]
 
     def ours() -> Tensor:
         learner = learners.pop()
         for step in range(learner.steps):
             learner.update(step)
-        return learner.block.tensors()["1.weight"]
+        return learner.networks.tensors()["1.weight"]
 
     def loop() -> Tensor:
         trained = untrained.pop()

@@ -6,10 +6,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from benchmarks.blocks import student_block
 from benchmarks.harness import Case
 from infocurve.data.teacher import Teacher
-from infocurve.models.build import build
-from infocurve.pipeline.standalone import standalone_spec
 from infocurve.studies.curvature.errors import Student, exact_errors
 
 BITS, SHARD = 25, 2**20
@@ -17,8 +16,8 @@ CHUNK = 2**12  # the fastest of the powers of two for the plain pass
 
 
 def cases() -> Iterator[Case]:
-    spec, cpu = standalone_spec("train_student", extends="student"), torch.device("cpu")
-    teacher, model = Teacher.draw(spec["data"], run=0), build(spec["model"], run=0, bits=BITS)
+    block, cpu = student_block(extends="student"), torch.device("cpu")
+    teacher, model = Teacher.draw(block.data, run=0), block.model.build(0, (BITS,), 1)
     rows = teacher.training_rows(50)
     starts = range(0, 2**BITS, SHARD)
     shards = [(start, *teacher.targets(np.arange(start, start + SHARD, dtype=np.uint32))) for start in starts]

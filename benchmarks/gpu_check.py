@@ -10,17 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from benchmarks.blocks import classifier_block, student_block
 from infocurve.curvature.stacked import stacked_spectra
-from infocurve.data.digits import digits, stamped
-from infocurve.data.spirals import spirals
+from infocurve.data.synthetic import digits, spirals, stamped
 from infocurve.data.teacher import Teacher, unpack_bits
 from infocurve.devices import choose_device, describe
 from infocurve.errors import InputError
-from infocurve.models.build import build
-from infocurve.pipeline.standalone import standalone_spec
 from infocurve.studies.curvature.errors import Student, exact_errors
-from infocurve.training.classification import Classifiers
-from infocurve.training.regression import Students
+from infocurve.training.classifiers import Classifiers
+from infocurve.training.students import Students
 
 CPU = torch.device("cpu")
 Work = Callable[[torch.device, torch.dtype], Tensor]
@@ -43,13 +41,13 @@ def workloads() -> Iterator[tuple[str, Work]]:
         *((f"mnist_{name}", "0-0", numerals, 30) for name in ("tanh", "sigmoid", "relu")),
         *((f"cifar{k}_densenet", "0-0", stamped(k, 32, 128, 10), 2) for k in (10, 100)),
     ]
-    for name, block, data, steps in classifiers:
-        spec = standalone_spec("train_classifier", block, 0.1, extends=name, training={"loss_examples": 10})
-        yield f"{name}, {steps} steps", partial(train, partial(Classifiers, spec, data), steps)
+    for name, seeds, data, steps in classifiers:
+        block = classifier_block(seeds, 0.1, extends=name, training={"loss_examples": 10})
+        yield f"{name}, {steps} steps", partial(train, partial(Classifiers, block, data), steps)
 
-    spec = standalone_spec("train_student", "0-22", extends="student")
-    yield "students, 500 steps", partial(train, partial(Students, spec), 500)
-    teacher, model = Teacher.draw(spec["data"], 0), build(spec["model"], 0, bits=25)
+    block = student_block("0-22", extends="student")
+    yield "students, 500 steps", partial(train, partial(Students, block), 500)
+    teacher, model = Teacher.draw(block.data, 0), block.model.build(0, (25,), 1)
     rows, shard = teacher.training_rows(50), (0, *teacher.targets(np.arange(2**20, dtype=np.uint32)))
 
     def exact(device: torch.device, dtype: torch.dtype) -> Tensor:

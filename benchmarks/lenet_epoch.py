@@ -16,12 +16,11 @@ from torch.utils.data import DataLoader, Subset
 from torchvision import transforms
 from torchvision.datasets import MNIST
 
+from benchmarks.blocks import classifier_block
 from benchmarks.harness import Case
 from infocurve.data.dataset import Dataset
-from infocurve.data.digits import digits
-from infocurve.models.build import build
-from infocurve.pipeline.standalone import standalone_spec
-from infocurve.training.classification import Classifiers, batch_order
+from infocurve.data.synthetic import digits
+from infocurve.training.classifiers import Classifiers, batch_order
 
 
 def as_torchvision(dataset: Dataset) -> list[MNIST]:
@@ -50,11 +49,11 @@ def cases() -> Iterator[Case]:
         *(np.concatenate([part] * 10) for part in (few.x_test, few.y_test)),
         few.class_names,
     )
-    spec = standalone_spec("train_classifier", extends="mnist", training={"epochs": 1, "rate": 0.001})
+    block = classifier_block(extends="mnist", training={"epochs": 1, "rate": 0.001})
     train, test = as_torchvision(dataset)
 
     def ours() -> tuple[Tensor, float]:
-        learner = Classifiers(spec, dataset, torch.device("cpu"))
+        learner = Classifiers(block, dataset, torch.device("cpu"))
         for step in range(learner.steps):
             learner.update(step)
         learner.observe(learner.steps)
@@ -62,7 +61,7 @@ def cases() -> Iterator[Case]:
 
     def plain() -> tuple[Tensor, float]:
         """The same network, memory layout included, with PyTorch's own pooling and its fused Adam."""
-        model = build(spec["model"], run=0)
+        model = block.model.build(0, (1, 28, 28), 10)
         model[1], model[4] = nn.MaxPool2d(2), nn.MaxPool2d(2)
         optimizer = torch.optim.Adam(model.parameters(), 0.001, fused=True)
         for x, y in DataLoader(train, 128, sampler=batch_order(0, 0, len(train)).tolist()):

@@ -16,7 +16,7 @@ from torch import nn
 from benchmarks.harness import Case
 from benchmarks.spectrum_peers import Data, curvlinops_operator, lanczos, power_iteration
 from infocurve.curvature import Spectrum, spectrum
-from infocurve.models.lenet import lenet5
+from infocurve.models.convolutional import lenet5
 
 EXAMPLES, SNAPSHOTS = 128, (200, 210, 220, 230)
 # An eigenvalue's error is about the square of its residual, so none of the three needs a tight tolerance.

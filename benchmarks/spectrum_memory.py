@@ -23,7 +23,7 @@ def measure(examples: int) -> tuple[float, float]:
     from torch.utils.data import DataLoader, TensorDataset
 
     from infocurve.curvature import spectrum
-    from infocurve.models.lenet import lenet5
+    from infocurve.models.convolutional import lenet5
 
     torch.set_num_threads(1)
     torch.manual_seed(0)

@@ -16,12 +16,12 @@ from numpy.typing import NDArray
 from scipy.sparse.linalg import LinearOperator
 from torch import Tensor, nn
 
+from benchmarks.blocks import student_block
 from benchmarks.harness import Case
 from benchmarks.spectrum_peers import Data, autograd_operator, curvlinops_operator, dense, lanczos
 from infocurve.curvature.stacked import stacked_spectra
 from infocurve.data.teacher import unpack_bits
-from infocurve.pipeline.standalone import standalone_spec
-from infocurve.training.regression import Students
+from infocurve.training.students import Students
 
 RUNS, SIZES, SIGMOID_LAYERS = 23, (25, 20, 12, 7, 1), 2
 # With a tolerance of 1e-2, or with 12 Lanczos vectors, `eigsh` misses an eigenvalue in some runs.
@@ -61,14 +61,14 @@ def cases() -> Iterator[Case]:
 
 def train() -> tuple[list[Tensor], Tensor, Tensor]:
     """The pipeline's own runs: each snapshot's weights, and the rows that they were fitted to."""
-    spec = standalone_spec("train_student", f"0-{RUNS - 1}", extends="student")
-    students, snapshots = Students(spec, torch.device("cpu")), []
+    block = student_block(f"0-{RUNS - 1}", extends="student")
+    students, snapshots = Students(block, torch.device("cpu")), []
     for step in range(students.steps + 1):
         students.observe(step)
         if step % 25 == 0:
             snapshots.append(torch.cat([part.flatten(1) for part in students.stack.tensors.values()], dim=1))
         students.update(step)
-    rows = [teacher.training_rows(spec["data"]["train"]) for teacher in students.teachers]
+    rows = [teacher.training_rows(block.data.train) for teacher in students.teachers]
     targets = [teacher.targets(x)[1] for teacher, x in zip(students.teachers, rows, strict=True)]
     return (
         snapshots,

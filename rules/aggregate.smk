@@ -15,9 +15,9 @@ rule describe_experiments:
     resources:
         cpus=one_per_thread,
     params:
-        spec=specs.experiments,
+        order=ordered(lambda w: plan.describe_experiments(w.group, published)),
     script:
-        "../workflow/scripts/describe_experiments.py"
+        "../workflow/scripts/run_job.py"
 
 
 rule aggregate_plane:
@@ -36,9 +36,9 @@ rule aggregate_plane:
     resources:
         cpus=one_per_thread,
     params:
-        spec=specs.plane,
+        order=ordered(lambda w: plan.aggregate_plane(w.group)),
     script:
-        "../workflow/scripts/aggregate_plane.py"
+        "../workflow/scripts/run_job.py"
 
 
 rule aggregate_curvature:
@@ -61,6 +61,6 @@ rule aggregate_curvature:
     resources:
         cpus=one_per_thread,
     params:
-        spec=specs.curvature,
+        order=ordered(lambda w: jobs.AggregateCurvature()),
     script:
-        "../workflow/scripts/aggregate_curvature.py"
+        "../workflow/scripts/run_job.py"

@@ -4,13 +4,15 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+from infocurve.config import ignored
 from infocurve.config.load import load
 from infocurve.errors import InputError
+from infocurve.pipeline import jobs
 from infocurve.pipeline.allocator import KEEP_FREED_MEMORY
-from infocurve.pipeline.endings import errors_since
 from infocurve.pipeline.plan import Plan
 from infocurve.pipeline.requests import Requests
-from infocurve.pipeline.specs import FIGURES, Specs
+from infocurve.pipeline.runner import Order, errors_since
+from infocurve.studies import figures
 
 STARTED = time.time()
 ROOT = Path(workflow.basedir)
@@ -26,26 +28,23 @@ def plain_errors():
 
 
 with plain_errors():
+    in_files = [line for file in workflow.overwrite_configfiles for line in ignored.in_file(Path(file))]
     # The cluster profile names its scale in the environment, which --config and --configfile leave alone.
     plan = Plan(load(ROOT / "config", config, os.environ.get("INFOCURVE_DEFAULT_SCALE")))
-    specs = Specs(plan, load(ROOT / "config", {"scale": "paper"}), ROOT / "workflow/scripts")
+    published = load(ROOT / "config", {"scale": "paper"})
 
 settings = plan.settings
 requests = Requests(plan)
 RESULTS = plan.results
 LOGS = RESULTS / "logs"
-CACHING = bool(os.environ.get("SNAKEMAKE_OUTPUT_CACHE"))
+FIGURES = [plot.name for plot in figures.FIGURES]
 GPUS = int(settings.device != "cpu")
 os.environ.update({**KEEP_FREED_MEMORY, **os.environ})
 
 if workflow.is_main_process:
     logger.info(f"infocurve: scale {settings.scale}, device {settings.device}, writing to {RESULTS}")
-
-
-onstart:
-    # The limit on jobs a second leaves a repeating timer behind for every finished job. Together they took a
-    # tenth of the CPU, and no job here starts fast enough to reach the limit.
-    workflow.scheduler.job_rate_limiter = None
+    for line in in_files + plan.config.warnings:
+        logger.warning(f"warning: {line}")
 
 
 onsuccess:
@@ -62,6 +61,16 @@ wildcard_constraints:
     noise=r"[0-9.e-]+",
     block=r"\d+-\d+",
     group=r"|controls/|experiments/[^/]+/",
+
+
+def ordered(job_for, shared=False):
+    """A rule's `params.order`, from a function that makes its job from its wildcards."""
+
+    def order(wildcards):
+        with plain_errors():
+            return Order.of(job_for(wildcards), shared).model_dump_json()
+
+    return order
 
 
 def one_per_thread(wildcards, threads):
@@ -91,12 +100,17 @@ def aggregated(folder, study):
 
 
 def figure_inputs(wildcards):
-    return aggregated(RESULTS, wildcards.figure.split("_")[0])
+    return aggregated(RESULTS, figures.PLOTS[wildcards.figure].study)
+
+
+def own_plot(wildcards):
+    if wildcards.figure == "eigenvalues":
+        return figures.OWN_EIGENVALUES
+    return figures.OWN_PLANE if wildcards.experiment in plan.classifiers else figures.OWN_STUDENT
 
 
 def own_figure_inputs(wildcards):
-    in_plane = wildcards.figure == "figure" and wildcards.experiment in plan.classifiers
-    return aggregated(RESULTS / "experiments" / wildcards.experiment, "plane" if in_plane else "curvature")
+    return aggregated(RESULTS / "experiments" / wildcards.experiment, own_plot(wildcards).study)
 
 
 def own_figures(wildcards):

@@ -10,9 +10,9 @@ rule download:
     resources:
         cpus=one_per_thread,
     params:
-        spec=specs.download,
+        order=ordered(lambda w: jobs.Download(name=w.name)),
     script:
-        "../workflow/scripts/download.py"
+        "../workflow/scripts/run_job.py"
 
 
 rule make_dataset:
@@ -23,16 +23,15 @@ rule make_dataset:
         data=RESULTS / "datasets/{dataset}.npz",
     log:
         LOGS / "make_dataset/{dataset}.log",
-    cache: CACHING
     localrule: True
     conda:
         ENVIRONMENT
     resources:
         cpus=one_per_thread,
     params:
-        spec=specs.dataset,
+        order=ordered(lambda w: plan.make_dataset(w.dataset), shared=True),
     script:
-        "../workflow/scripts/make_dataset.py"
+        "../workflow/scripts/run_job.py"
 
 
 rule write_shards:
@@ -41,7 +40,6 @@ rule write_shards:
         shards=shard_folder(RESULTS / "datasets/teacher/{run,[0-9]+}"),
     log:
         LOGS / "write_shards/{run}.log",
-    cache: CACHING and settings.shards.keep
     conda:
         ENVIRONMENT
     resources:
@@ -49,6 +47,6 @@ rule write_shards:
         runtime=requests.shard_minutes,
         mem_mb=requests.shard_megabytes,
     params:
-        spec=specs.shards,
+        order=ordered(lambda w: plan.write_shards(w.run), shared=settings.shards.keep),
     script:
-        "../workflow/scripts/write_shards.py"
+        "../workflow/scripts/run_job.py"

@@ -15,9 +15,11 @@ rule extract_trajectory:
     resources:
         cpus=one_per_thread,
     params:
-        spec=specs.trajectory,
+        order=ordered(
+            lambda w: jobs.ExtractTrajectory(experiment=w.experiment, estimator=settings.plane.estimator)
+        ),
     script:
-        "../workflow/scripts/extract_trajectory.py"
+        "../workflow/scripts/run_job.py"
 
 
 rule extract_classifier_curvature:
@@ -38,9 +40,9 @@ rule extract_classifier_curvature:
         runtime=requests.minutes,
         mem_mb=requests.megabytes,
     params:
-        spec=specs.classifier_curvature,
+        order=ordered(lambda w: plan.classifier_curvature(w.experiment, w.noise)),
     script:
-        "../workflow/scripts/extract_classifier_curvature.py"
+        "../workflow/scripts/run_job.py"
 
 
 rule extract_array_error:
@@ -61,9 +63,9 @@ rule extract_array_error:
         runtime=requests.minutes,
         mem_mb=requests.megabytes,
     params:
-        spec=specs.array_error,
+        order=ordered(lambda w: jobs.ExtractTestError(block=plan.student_block(w.experiment, w.block))),
     script:
-        "../workflow/scripts/extract_test_error.py"
+        "../workflow/scripts/run_job.py"
 
 
 rule extract_exact_error:
@@ -86,9 +88,13 @@ rule extract_exact_error:
         runtime=requests.exact_minutes,
         mem_mb=requests.megabytes,
     params:
-        spec=specs.exact_error,
+        order=ordered(
+            lambda w: jobs.ExtractTestError(
+                block=plan.student_block(w.experiment, w.block), steps=settings.shards.steps
+            )
+        ),
     script:
-        "../workflow/scripts/extract_test_error.py"
+        "../workflow/scripts/run_job.py"
 
 
 rule extract_student_curvature:
@@ -110,6 +116,6 @@ rule extract_student_curvature:
         runtime=requests.minutes,
         mem_mb=requests.megabytes,
     params:
-        spec=specs.student_curvature,
+        order=ordered(lambda w: plan.student_curvature(w.experiment, w.block)),
     script:
-        "../workflow/scripts/extract_student_curvature.py"
+        "../workflow/scripts/run_job.py"

@@ -16,9 +16,9 @@ rule draw_figure:
     resources:
         cpus=one_per_thread,
     params:
-        spec=specs.figure,
+        order=ordered(lambda w: jobs.DrawFigure(plot=w.figure, alpha=settings.plane.alpha)),
     script:
-        "../workflow/scripts/draw_figure.py"
+        "../workflow/scripts/run_job.py"
 
 
 rule draw_experiment:
@@ -39,9 +39,9 @@ rule draw_experiment:
     resources:
         cpus=one_per_thread,
     params:
-        spec=specs.own_figure,
+        order=ordered(lambda w: jobs.DrawFigure(plot=own_plot(w), alpha=settings.plane.alpha)),
     script:
-        "../workflow/scripts/draw_figure.py"
+        "../workflow/scripts/run_job.py"
 
 
 rule write_tables:
@@ -62,6 +62,6 @@ rule write_tables:
     resources:
         cpus=one_per_thread,
     params:
-        spec=specs.tables,
+        order=ordered(lambda w: jobs.WriteTables(alpha=settings.plane.alpha)),
     script:
-        "../workflow/scripts/write_tables.py"
+        "../workflow/scripts/run_job.py"

@@ -1,6 +1,3 @@
-import hashlib
-from importlib.resources import files
-
 STUDIES = {
     "plane": ["trajectories", "confusions"],
     "curvature": ["steps", "runs", "eigenvalues", "entropies"],
@@ -12,7 +9,6 @@ AGGREGATED = EXPERIMENT_LISTS + [
     for study, tables in STUDIES.items()
     for table in tables
 ]
-TEMPLATES = sorted((files("infocurve.report") / "templates").glob("[!.]*"))
 
 
 rule judge_claims:
@@ -30,9 +26,9 @@ rule judge_claims:
     resources:
         cpus=one_per_thread,
     params:
-        spec={"estimator": settings.plane.estimator, **specs.code("judge_claims")},
+        order=ordered(lambda w: jobs.JudgeClaims(estimator=settings.plane.estimator)),
     script:
-        "../workflow/scripts/judge_claims.py"
+        "../workflow/scripts/run_job.py"
 
 
 rule compare_stopping:
@@ -51,9 +47,9 @@ rule compare_stopping:
     resources:
         cpus=one_per_thread,
     params:
-        spec=specs.code("compare_stopping"),
+        order=ordered(lambda w: jobs.CompareStopping()),
     script:
-        "../workflow/scripts/compare_stopping.py"
+        "../workflow/scripts/run_job.py"
 
 
 rule draw_stopping:
@@ -71,9 +67,9 @@ rule draw_stopping:
     resources:
         cpus=one_per_thread,
     params:
-        spec=specs.code("draw_stopping"),
+        order=ordered(lambda w: jobs.DrawStopping()),
     script:
-        "../workflow/scripts/draw_stopping.py"
+        "../workflow/scripts/run_job.py"
 
 
 rule write_report:
@@ -97,13 +93,9 @@ rule write_report:
     resources:
         cpus=one_per_thread,
     params:
-        spec={
-            "config": settings.model_dump(mode="json"),
-            "templates": hashlib.sha256(b"".join(file.read_bytes() for file in TEMPLATES)).hexdigest(),
-            **specs.code("write_report"),
-        },
+        order=ordered(lambda w: plan.write_report()),
     script:
-        "../workflow/scripts/write_report.py"
+        "../workflow/scripts/run_job.py"
 
 
 rule report:

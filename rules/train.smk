@@ -11,7 +11,6 @@ rule train_classifier:
         weights=RESULTS / "runs/{experiment}/{noise}/{block}/weights.parquet",
     log:
         LOGS / "train_classifier/{experiment}/{noise}/{block}.log",
-    cache: CACHING
     priority: 1
     conda:
         ENVIRONMENT
@@ -23,9 +22,12 @@ rule train_classifier:
         mem_mb=requests.megabytes,
         checkpoint_seconds=settings.checkpoint_seconds,
     params:
-        spec=specs.train_classifier,
+        order=ordered(
+            lambda w: jobs.TrainClassifiers(block=plan.classifier_block(w.experiment, w.noise, w.block)),
+            shared=True,
+        ),
     script:
-        "../workflow/scripts/train_classifier.py"
+        "../workflow/scripts/run_job.py"
 
 
 rule train_student:
@@ -35,7 +37,6 @@ rule train_student:
         weights=RESULTS / "runs/{experiment}/{block}/weights.parquet",
     log:
         LOGS / "train_student/{experiment}/{block}.log",
-    cache: CACHING
     priority: 2
     conda:
         ENVIRONMENT
@@ -47,6 +48,8 @@ rule train_student:
         mem_mb=requests.megabytes,
         checkpoint_seconds=settings.checkpoint_seconds,
     params:
-        spec=specs.train_student,
+        order=ordered(
+            lambda w: jobs.TrainStudents(block=plan.student_block(w.experiment, w.block)), shared=True
+        ),
     script:
-        "../workflow/scripts/train_student.py"
+        "../workflow/scripts/run_job.py"

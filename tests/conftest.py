@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,9 +16,12 @@ def real_data():
     return Path(os.environ["INFOCURVE_TEST_DATA"]).resolve()
 
 
-@pytest.fixture(scope="session")
-def spec_of():
-    """The spec that the workflow would give a job of an experiment with these settings."""
-    from infocurve.pipeline.standalone import standalone_spec
-
-    return standalone_spec
+@pytest.fixture(autouse=True)
+def own_code_is_forgotten():
+    """A job has a process to itself, and a test has not."""
+    yield
+    if own_code := sys.modules.get("infocurve.own_code"):
+        for source in own_code._own_sources:
+            sys.modules.pop(Path(source).stem, None)
+        own_code._own_sources.clear()
+        own_code._used.clear()

@@ -56,3 +56,10 @@ def test_what_only_reads_tables_does_not_load_torch():
     modules += ["infocurve.studies.plane.trajectories", "infocurve.studies.curvature.runs"]
     code = f"import sys, {', '.join(modules)}; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_the_package_imports_itself_only_in_the_way_that_the_code_hash_follows():
+    nodes = [node for path in MODULES.values() for node in ast.walk(ast.parse(path.read_text()))]
+    assert not [node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.level]
+    plain = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    assert not {name for name in plain if name.startswith("infocurve.")}

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
+from benchmarks.blocks import student_block
 from infocurve.config.load import load
 from infocurve.data.dataset import Dataset
 from infocurve.errors import InputError
@@ -16,7 +17,8 @@ from infocurve.pipeline.location import workflow_folder
 from infocurve.storage.parquet import read_table
 from infocurve.storage.weights import read_weights
 from infocurve.studies.curvature.errors import extract_test_error
-from infocurve.studies.plane.trajectories import extract_trajectory
+from infocurve.studies.curvature.students import student_runs
+from infocurve.studies.plane.trajectories import measure_block
 
 V1 = Path(__file__).parent / "formats/workflow_v1"
 CONFIG = yaml.safe_load((V1 / "config.yaml").read_text())
@@ -26,12 +28,11 @@ def test_a_config_of_version_1_loads():
     assert load(workflow_folder() / "config", CONFIG).experiments["student"].data.bits == 8
 
 
-def test_a_classifiers_files_of_version_1_tell_one_story(spec_of, tmp_path):
-    inputs = {name: V1 / f"classifier_{name}.parquet" for name in ("predictions", "losses")}
-    outputs = {name: tmp_path / name for name in ("trajectory", "confusions")}
-    spec = spec_of("trajectory", "0-1", 0.2, **CONFIG["experiments"]["classifier"])
-    extract_trajectory(spec, inputs | {"data": V1 / "dataset.npz"}, outputs)
-    final, data = pd.read_parquet(outputs["trajectory"]).query("step == 4"), Dataset.load(V1 / "dataset.npz")
+def test_a_classifiers_files_of_version_1_tell_one_story():
+    logs = (V1 / f"classifier_{name}.parquet" for name in ("predictions", "losses"))
+    trajectory, _ = measure_block("classifier", "plugin", V1 / "dataset.npz", *logs)
+    final, data = trajectory.to_pandas().query("step == 4"), Dataset.load(V1 / "dataset.npz")
+
     errors = []
     for _, _, tensors in read_weights(V1 / "classifier_weights.parquet"):
         first, first_bias, second, second_bias = (tensor[-1] for tensor in tensors.values())
@@ -42,11 +43,11 @@ def test_a_classifiers_files_of_version_1_tell_one_story(spec_of, tmp_path):
     assert final["error_clean"].tolist() == pytest.approx(errors)
 
 
-def test_shards_of_version_1_are_still_their_teachers(spec_of, tmp_path):
-    inputs = {name: V1 / f"student_{name}.parquet" for name in ("losses", "weights")}
-    spec = spec_of("array_error", **CONFIG["experiments"]["student"])
-    extract_test_error(spec, inputs | {"shards": [V1 / "shards"]}, tmp_path / "exact", "cpu")
-    extract_test_error(spec, inputs, tmp_path / "array", "cpu")
+def test_shards_of_version_1_are_still_their_teachers(tmp_path):
+    block = student_block(**CONFIG["experiments"]["student"])
+    runs = list(student_runs(block, V1 / "student_losses.parquet", V1 / "student_weights.parquet"))
+    extract_test_error(block, runs, None, [V1 / "shards"], tmp_path / "exact", "cpu")
+    extract_test_error(block, runs, None, [], tmp_path / "array", "cpu")
     # At 8 bits the array is every input, labelled by today's teacher.
     exact, array = (pd.read_parquet(tmp_path / name)["test_mse_clean"] for name in ("exact", "array"))
     np.testing.assert_allclose(exact, array, rtol=1e-5)

@@ -9,11 +9,8 @@ resources:
 set-resource-scopes:
   cpus: local
 
-# Without `code`, which goes by file times. Each job's params hold a hash of the code that it uses.
-rerun-triggers: [mtime, params, input]
+# rules/private.smk decides what is stale. This leaves out Snakemake's other reasons to rerun.
+rerun-triggers: [mtime]
 rerun-incomplete: true
 scheduler: greedy
 
-# Setting SNAKEMAKE_OUTPUT_CACHE to a folder is all that it takes to share results between checkouts.
-?if os.environ.get("SNAKEMAKE_OUTPUT_CACHE"):
-  cache: [make_dataset, train_classifier, train_student]

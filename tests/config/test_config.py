@@ -1,13 +1,15 @@
 import re
+from typing import get_args
 
 import pytest
 import yaml
-from pydantic import BaseModel
 
 from infocurve.config import schema
+from infocurve.config.ignored import in_file
 from infocurve.config.load import load
 from infocurve.errors import InputError
 from infocurve.pipeline.location import workflow_folder
+from infocurve.section import Section
 
 ROOT = workflow_folder()
 
@@ -84,15 +86,85 @@ def test_the_starter_config_loads_at_every_scale(scale):
     assert config(scale=scale, **starter).selected() == ["my_experiment"]
 
 
+def sections(*annotations):
+    for annotation in annotations:
+        if isinstance(annotation, type) and issubclass(annotation, Section):
+            yield annotation
+            yield from sections(*(field.annotation for field in annotation.model_fields.values()))
+        yield from sections(*get_args(annotation))
+
+
 def test_the_manual_names_every_key():
     manual = (ROOT / "docs/config.md").read_text()
-    sections = [
-        each for each in vars(schema).values() if isinstance(each, type) and issubclass(each, BaseModel)
-    ]
-    keys = {key for section in sections for key in section.model_fields}
+    keys = {
+        key
+        for section in sections(schema.Classification, schema.TeacherStudent, schema.Settings)
+        for key in section.model_fields
+    }
     assert {key for key in keys if not re.search(rf"[`.]{key}[`.:]", manual)} == set()
 
 
 def test_the_conda_environment_has_the_pinned_requirements():
     pins = [line for line in (ROOT / "envs/requirements.txt").read_text().splitlines() if "==" in line]
     assert yaml.safe_load((ROOT / "envs/environment.yaml").read_text())["dependencies"][-1] == {"pip": pins}
+
+
+@pytest.mark.parametrize("scale", schema.SCALES)
+def test_the_shipped_configs_give_no_warning(scale):
+    assert config(scale=scale).warnings == []
+    assert [line for file in (ROOT / "config").rglob("*.yaml") for line in in_file(file)] == []
+
+
+@pytest.mark.parametrize(
+    ("overrides", "warning"),
+    [
+        (tanh(training={"rate": "1e-3"}), "spirals_tanh.training.rate is 0.001, below training.min_rate"),
+        (tanh(training={"momentum": 0.9}), "spirals_tanh.training.momentum does nothing under"),
+        (tanh(training={"min_rate": None, "decay": 0.9}), "training.decay does nothing"),
+        (tanh(training={"decay": 1}), "training.min_rate is never reached"),
+        (tanh(sweep={"training.rate": [0.1, 0.001]}), "training.rate is 0.001, below"),
+        (tanh(runs=True), "spirals_tanh.runs is true, which counts as 1"),
+        (tanh(model={"hidden": [4, True]}), "model.hidden is true"),
+        (tanh(noise=False), "noise is false"),
+        ({"seeds_per_job": True}, "key seeds_per_job is true"),
+        ({"results_dir": "$HOME/out"}, "results_dir is taken literally"),
+        ({"data_dir": "."}, "data_dir is not read at scale quick"),
+        ({"shards": {"runs": 99}}, "shards.runs is more than the 23 runs"),
+        ({"templates": {"spiral": {"runs": 3}}}, "templates.spiral does nothing"),
+        ({"templates": {"mnist": {"target": "report"}}}, "templates.mnist.target does nothing"),
+        ({"templates": {"mnist": {"runs": True}}}, "The same goes for mnist_tanh, mnist_sigmoid"),
+        ({"experiments": {"spirals_l1": {"training": {"l1": 0.1}}}}, "training.l1 is replaced by"),
+        ({"experiments": {"teacher_init": {"model": {"init_bound": 2}}}}, "model.init_bound does nothing"),
+        ({"experiments": {"injection": {"training": {"steps": 100}}}}, "switch.after is past the last"),
+    ],
+)
+def test_a_setting_that_would_be_ignored_is_told_by_its_key(overrides, warning):
+    (told,) = config(**overrides).warnings
+    assert warning in told
+
+
+def test_results_go_to_the_home_folder_not_to_one_named_tilde(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert config(results_dir="~/out").settings.results_dir == str(tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ("a:\n  b: {c: 1}\n  b: {d: 2}", r"key a\.b is given twice .*lines 2 and 3"),
+        ('{"a": 1, "a": 2}', "key a is given twice"),
+        ("hidden: [1,024]", "key hidden has 024 .* reads as 20"),
+        ("seconds: 1:30", "reads as 90"),
+    ],
+)
+def test_what_yaml_loses_is_told(tmp_path, text, warning):
+    (tmp_path / "c.yaml").write_text(text)
+    (told,) = in_file(tmp_path / "c.yaml")
+    assert re.search(warning, told)
+
+
+@pytest.mark.parametrize("number", ["2,000", "0,5"])
+def test_a_comma_in_a_number_is_named(tmp_path, number):
+    (tmp_path / "c.yaml").write_text(f"training: {{rate: 0.1, epochs: {number}}}\nhidden: [64,128]")
+    with pytest.raises(InputError, match=f"training.epochs has a comma in {number}"):
+        list(in_file(tmp_path / "c.yaml"))

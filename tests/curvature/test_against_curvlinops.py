@@ -7,7 +7,7 @@ from scipy.sparse.linalg import eigsh
 from torch import nn
 
 from infocurve.curvature import spectrum
-from infocurve.models.lenet import lenet5
+from infocurve.models.convolutional import lenet5
 
 pytestmark = pytest.mark.real_data
 

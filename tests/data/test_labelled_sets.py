@@ -9,15 +9,14 @@ from PIL import Image
 from scipy import stats
 
 from infocurve.data.dataset import Dataset
-from infocurve.data.digits import digits, stamped
-from infocurve.data.noise import corrupt, noisy_labels
-from infocurve.data.pictures import own_images
+from infocurve.data.images import own_images
 from infocurve.data.published import published
 from infocurve.data.sources import own_files, published_files
-from infocurve.data.spirals import spirals
 from infocurve.data.split import split
+from infocurve.data.synthetic import digits, spirals, stamped
 from infocurve.errors import InputError
 from infocurve.seeds import Stream
+from infocurve.training.noise import Symmetric
 
 
 @pytest.mark.parametrize("classes", [2, 3, 7])
@@ -33,14 +32,18 @@ def test_spiral_points_lie_on_their_own_arm(classes):
 @given(st.integers(2, 12), st.floats(0.05, 0.95))
 def test_noise_is_symmetric_at_its_rate(classes, noise):
     clean = np.arange(20_000) % classes
-    shifts = np.bincount((corrupt(clean, classes, noise, np.random.default_rng(0)) - clean) % classes)
+    shifts = np.bincount(
+        (Symmetric(rate=noise).corrupt(clean, classes, np.random.default_rng(0)) - clean) % classes
+    )
     expected = len(clean) * np.array([1 - noise, *[noise / (classes - 1)] * (classes - 1)])
     assert stats.chisquare(shifts, expected).pvalue > 1e-5
 
 
 def test_a_runs_noise_does_not_depend_on_its_block():
     clean = np.arange(500) % 3
-    block, alone = (noisy_labels(clean, 3, 0.2, Stream.TRAIN_NOISE, runs) for runs in (range(5), range(3, 4)))
+    block, alone = (
+        Symmetric(rate=0.2).labels(clean, 3, Stream.TRAIN_NOISE, runs) for runs in (range(5), range(3, 4))
+    )
     assert block[3].tolist() == alone[0].tolist() != block[2].tolist()
 
 

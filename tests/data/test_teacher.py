@@ -6,15 +6,17 @@ import pytest
 from scipy import special, stats
 
 from infocurve.data import shards
-from infocurve.data.golay import orthogonal_array
-from infocurve.data.teacher import Teacher, unpack_bits
+from infocurve.data.kinds import TeacherPrior
+from infocurve.data.teacher import Teacher, orthogonal_array, unpack_bits
 from infocurve.errors import InputError
 
-DATA = {"bits": 25, "hidden": 5, "weight_spread": 0.8, "noise": [0.2, 0.4], "spread_is": "variance"}
+
+def draw(run, **settings):
+    return Teacher.draw(TeacherPrior(kind="teacher", **settings), run)
 
 
 def test_clean_targets_are_the_network_written_plainly():
-    teacher = Teacher.draw(DATA, run=3)
+    teacher = draw(run=3)
     x = teacher.training_rows(1000)
     hidden = special.expit(unpack_bits(x, 25) @ teacher.first.T + teacher.first_bias)
     np.testing.assert_allclose(
@@ -25,7 +27,7 @@ def test_clean_targets_are_the_network_written_plainly():
 def test_noise_is_gaussian_and_independent_between_rows_and_runs():
     x, draws = np.arange(200_000, dtype=np.uint32), []
     for run in 0, 1:
-        teacher = Teacher.draw(DATA, run)
+        teacher = draw(run)
         clean, noisy = teacher.targets(x)
         draws.append((noisy - clean) / np.sqrt(teacher.noise_variance))
         assert stats.kstest(draws[-1], "norm").pvalue > 0.001
@@ -37,7 +39,7 @@ def test_noise_is_gaussian_and_independent_between_rows_and_runs():
     ("spread_is", "weights", "noise"), [("variance", 0.8, 0.3), ("deviation", 0.64, 0.28 / 3)]
 )
 def test_a_spread_is_read_as_the_config_says(spread_is, weights, noise):
-    teachers = [Teacher.draw(DATA | {"spread_is": spread_is}, run) for run in range(400)]
+    teachers = [draw(run, spread_is=spread_is) for run in range(400)]
     assert np.var([teacher.first for teacher in teachers]) == pytest.approx(weights, rel=0.03)
     assert np.mean([teacher.noise_variance for teacher in teachers]) == pytest.approx(noise, rel=0.06)
 
@@ -57,12 +59,12 @@ def test_the_array_has_strength_seven_and_not_eight():
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setattr(shards, "SHARD_BITS", 15)
-    shards.write_shards({"teacher": DATA | {"bits": 17}, "run": 2}, tmp_path)
+    shards.write_shards(draw(2, bits=17), tmp_path)
     return tmp_path
 
 
 def test_shards_hold_each_input_once_with_the_targets_that_training_sees(folder):
-    table, teacher = pd.read_parquet(folder), Teacher.draw(DATA | {"bits": 17}, run=2)
+    table, teacher = pd.read_parquet(folder), draw(2, bits=17)
     assert table.dtypes.to_dict() == {"x": np.uint32, "y_clean": np.float32, "y": np.float32}
     assert table["x"].tolist() == list(range(2**17))
     rows = teacher.training_rows(50)

@@ -3,8 +3,8 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from infocurve.models.build import build
-from infocurve.models.lenet import lenet5
+from benchmarks.blocks import classifier_block, student_block
+from infocurve.models.convolutional import lenet5
 
 
 @pytest.mark.parametrize(
@@ -16,14 +16,14 @@ from infocurve.models.lenet import lenet5
         ("spirals_tanh", (2,), 3, 123),
     ],
 )
-def test_the_published_models_have_their_parameter_counts(spec_of, experiment, shape, classes, parameters):
-    model = build(spec_of("train_classifier", extends=experiment)["model"], 0, shape=shape, classes=classes)
+def test_the_published_models_have_their_parameter_counts(experiment, shape, classes, parameters):
+    model = classifier_block(extends=experiment).model.build(0, shape, classes)
     assert sum(parameter.numel() for parameter in model.parameters()) == parameters
     assert model(torch.zeros(2, *shape)).shape == (2, classes)
 
 
-def test_the_student_has_871_parameters(spec_of):
-    model = build(spec_of("train_student", extends="student")["model"], 0, bits=25)
+def test_the_student_has_871_parameters():
+    model = student_block(extends="student").model.build(0, (25,), 1)
     weights = nn.utils.parameters_to_vector(model.parameters())
     assert len(weights) == 871
     assert 0.79 < weights.abs().max() <= 0.8

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from infocurve.models.compiled import exp
 from infocurve.models.mlp import mlp
-from infocurve.training.ensemble import CompiledEnsemble
+from infocurve.training.stacked import CompiledEnsemble
 
 
 def test_the_exponential_is_right_to_a_few_roundings():

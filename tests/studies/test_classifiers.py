@@ -5,12 +5,12 @@ import torch
 from scipy.stats import entropy
 from sklearn.metrics import confusion_matrix, mutual_info_score
 
-from infocurve.data.noise import noisy_labels
-from infocurve.data.spirals import spirals
+from benchmarks.blocks import NAME, classifier_block, plan_of
+from infocurve.data.synthetic import spirals
+from infocurve.pipeline.jobs import ExtractTrajectory, Files, TrainClassifiers
 from infocurve.seeds import Stream
-from infocurve.studies.plane.eigenvalues import extract_curvature
-from infocurve.studies.plane.trajectories import extract_trajectory
-from infocurve.training.classifier_job import train_classifiers
+from infocurve.training.blocks import Site
+from infocurve.training.noise import Symmetric
 
 DATASET = spirals(4, 300, 200)
 SETTINGS = {
@@ -21,17 +21,37 @@ SETTINGS = {
 }
 
 
-@pytest.fixture
-def files(spec_of, tmp_path):
+def run(job, files):
+    named = Files({name: [path] for name, path in files.items()})
+    job.run(named, named, Site())
+
+
+def train(folder, **settings):
     names = ["predictions", "losses", "weights", "trajectory", "confusions", "eigenvalues"]
-    files = {name: tmp_path / f"{name}.parquet" for name in names} | {"data": tmp_path / "data.npz"}
+    files = {name: folder / f"{name}.parquet" for name in names} | {"data": folder / "data.npz"}
     DATASET.save(files["data"])
-    train_classifiers(spec_of("train_classifier", "2-3", 0.3, **SETTINGS), files["data"], files, "cpu", 1000)
+    block = classifier_block("2-2" if settings else "2-3", 0.3, **SETTINGS | settings)
+    run(TrainClassifiers(block=block), files)
     return files
 
 
-def test_the_trajectory_matches_scikit_learn(spec_of, files):
-    extract_trajectory(spec_of("trajectory", "2-3", 0.3, **SETTINGS), files, files)
+@pytest.fixture
+def files(tmp_path):
+    return train(tmp_path)
+
+
+def test_a_lazy_model_has_the_eigenvalues_of_the_plain_one(tmp_path):
+    found = []
+    for kind, more in ("LazyLinear", {}), ("Linear", {"in_features": 2}):
+        model = {"kind": f"torch.nn:{kind}", "args": {"out_features": 4} | more}
+        files = train(tmp_path / kind, model=model)
+        run(plan_of(**SETTINGS | {"model": model}).classifier_curvature(NAME, "0.3"), files)
+        found.append(pd.read_parquet(files["eigenvalues"])["value"])
+    np.testing.assert_allclose(*found)
+
+
+def test_the_trajectory_matches_scikit_learn(files):
+    run(ExtractTrajectory(experiment=NAME, estimator="plugin"), files)
     trajectory, cells = (
         pd.read_parquet(files[name]).set_index(["run", "step"]) for name in ("trajectory", "confusions")
     )
@@ -52,14 +72,14 @@ def test_the_trajectory_matches_scikit_learn(spec_of, files):
             np.testing.assert_array_equal(table, confusion_matrix(log[label], log["y_pred"]))
 
 
-def test_eigenvalues_match_the_dense_hessian_on_the_runs_own_noisy_labels(spec_of, files):
-    extract_curvature(
-        spec_of("classifier_curvature", "2-3", 0.3, **SETTINGS), files, files["eigenvalues"], "cpu"
-    )
+def test_eigenvalues_match_the_dense_hessian_on_the_runs_own_noisy_labels(files):
+    run(plan_of(**SETTINGS).classifier_curvature(NAME, "0.3"), files)
     found, x = pd.read_parquet(files["eigenvalues"]), torch.tensor(DATASET.x_train).double()
     assert found.groupby("run")["step"].unique().map(list).to_dict() == {2: [0, 9], 3: [0, 9]}
     for row in pd.read_parquet(files["weights"]).itertuples():
-        y = torch.tensor(noisy_labels(DATASET.y_train, 4, 0.3, Stream.TRAIN_NOISE, [row.run])[0]).long()
+        y = torch.tensor(
+            Symmetric(rate=0.3).labels(DATASET.y_train, 4, Stream.TRAIN_NOISE, [row.run])[0]
+        ).long()
         hessian = torch.func.hessian(
             lambda w, y=y: torch.nn.functional.cross_entropy(x @ w[:8].view(4, 2).T + w[8:], y)
         )

@@ -8,42 +8,44 @@ import pytest
 import torch
 from torch.func import functional_call
 
+from benchmarks.blocks import NAME, plan_of, student_block
 from infocurve.curvature import stacked
 from infocurve.data import shards
 from infocurve.data.teacher import Teacher, unpack_bits
-from infocurve.models.build import build
 from infocurve.models.mlp import student
 from infocurve.studies.curvature.eigenvalues import extract_curvature
 from infocurve.studies.curvature.errors import Student, array_errors, extract_test_error
-from infocurve.training.student_job import train_students
+from infocurve.studies.curvature.students import student_runs
+from infocurve.training.blocks import Site
+from infocurve.training.students import train_students
 
 SETTINGS = {"extends": "student", "data": {"bits": 14}, "training": {"steps": 300, "snapshot_every": 100}}
 
 
-def train(spec_of, folder, **settings):
-    spec = spec_of("train_student", "1-2", **SETTINGS | settings)
+def train(folder, **settings):
+    block = student_block("1-2", **SETTINGS | settings)
     inputs = {name: folder / f"{name}.parquet" for name in ("losses", "weights")}
-    train_students(spec, inputs, "cpu", 1000)
+    train_students(block, **inputs, site=Site())
     models = {}
     for row in pd.read_parquet(inputs["weights"]).itertuples():
-        model = models[row.run, row.step] = build(spec["model"], row.run, bits=14).double()
+        model = models[row.run, row.step] = block.model.build(row.run, (14,), 1).double()
         model.load_state_dict(
             {k: torch.tensor(row.weights[k]).view(v.shape) for k, v in model.state_dict().items()}
         )
-    return inputs, models
+    return list(student_runs(block, *inputs.values())), models
 
 
-def test_the_exact_error_equals_brute_force_and_the_array_is_near(spec_of, tmp_path, monkeypatch):
+def test_the_exact_error_equals_brute_force_and_the_array_is_near(tmp_path, monkeypatch):
     monkeypatch.setattr(shards, "SHARD_BITS", 12)
-    inputs, models = train(spec_of, tmp_path)
-    spec = spec_of("array_error", "1-2", **SETTINGS)
-    shards.write_shards({"teacher": spec["data"], "run": 1}, tmp_path / "1")
-    extract_test_error(spec, inputs | {"shards": [tmp_path / "1"]}, tmp_path / "exact.parquet", "cpu")
-    extract_test_error(spec, inputs, tmp_path / "array.parquet", "cpu")
+    runs, models = train(tmp_path)
+    block = student_block("1-2", **SETTINGS)
+    shards.write_shards(Teacher.draw(block.data, 1), tmp_path / "1")
+    extract_test_error(block, runs, None, [tmp_path / "1"], tmp_path / "exact.parquet", "cpu")
+    extract_test_error(block, runs, None, [], tmp_path / "array.parquet", "cpu")
     exact, array = (pd.read_parquet(tmp_path / f"{name}.parquet") for name in ("exact", "array"))
     assert exact["step"].tolist() == [step for run, step in models if run == 1]
 
-    everything, rows = pd.read_parquet(tmp_path / "1"), Teacher.draw(spec["data"], 1).training_rows(50)
+    everything, rows = pd.read_parquet(tmp_path / "1"), Teacher.draw(block.data, 1).training_rows(50)
     rest = everything.drop(rows)
     for row in exact.itertuples():
         outputs = (
@@ -58,9 +60,9 @@ def test_the_exact_error_equals_brute_force_and_the_array_is_near(spec_of, tmp_p
     np.testing.assert_allclose(array.query("run == 1")["test_mse"], exact["test_mse"], rtol=0.04)
 
 
-def test_at_25_bits_the_array_is_near_the_full_sum(spec_of):
-    spec, cpu = spec_of("train_student", extends="student"), torch.device("cpu")
-    teacher, model = Teacher.draw(spec["data"], 0), build(spec["model"], 0, bits=25)
+def test_at_25_bits_the_array_is_near_the_full_sum():
+    block, cpu = student_block(extends="student"), torch.device("cpu")
+    teacher, model = Teacher.draw(block.data, 0), block.model.build(0, (25,), 1)
     fast = Student.from_snapshot([tensor.numpy() for tensor in model.state_dict().values()], 2, cpu)
     means = [
         np.mean((fast.on_range(x[0], 2**17).numpy() - teacher.targets(x)[0]) ** 2)
@@ -81,16 +83,16 @@ def test_at_25_bits_the_array_is_near_the_full_sum(spec_of):
         },
     ],
 )
-def test_eigenvalues_and_entropies_match_the_dense_matrices(spec_of, tmp_path, settings):
-    inputs, models = train(spec_of, tmp_path, **settings)
-    spec = spec_of("student_curvature", "1-2", **SETTINGS | settings)
+def test_eigenvalues_and_entropies_match_the_dense_matrices(tmp_path, settings):
+    runs, models = train(tmp_path, **settings)
+    job = plan_of(**SETTINGS | settings).student_curvature(NAME, "1-2")
     outputs = {name: tmp_path / f"{name}.parquet" for name in ("eigenvalues", "entropies")}
-    extract_curvature(spec, inputs, outputs, "cpu")
+    extract_curvature(job.block, runs, job.curvature, **outputs, device="cpu")
     eigenvalues, entropies = (pd.read_parquet(path) for path in outputs.values())
     assert set(entropies["run"]) == {1, 2}
 
     for point in entropies.itertuples():
-        teacher, model = Teacher.draw(spec["data"], point.run), models[point.run, point.step]
+        teacher, model = Teacher.draw(job.block.data, point.run), models[point.run, point.step]
         rows, shapes = teacher.training_rows(50), {name: p.shape for name, p in model.named_parameters()}
         y = torch.tensor(teacher.targets(rows)[0 if "training" in settings and point.step < 20 else 1])
 
@@ -102,7 +104,7 @@ def test_eigenvalues_and_entropies_match_the_dense_matrices(spec_of, tmp_path, s
             return functional_call(model, named, torch.tensor(unpack_bits(rows, 14)))[:, 0]
 
         flat = torch.nn.utils.parameters_to_vector(model.parameters()).detach()
-        scale = 25 / teacher.noise_variance if spec["curvature"]["scale"] == "log_likelihood" else 1
+        scale = 25 / teacher.noise_variance if job.curvature.scale == "log_likelihood" else 1
         hessian = torch.func.hessian(lambda flat, y=y: (predict(flat) - y).square().mean())(flat)
         dense = scale * torch.linalg.eigvalsh(hessian).flip(0).numpy()
         found = eigenvalues.query("run == @point.run and step == @point.step")["value"]
@@ -113,12 +115,12 @@ def test_eigenvalues_and_entropies_match_the_dense_matrices(spec_of, tmp_path, s
         assert point.model_entropy == pytest.approx(-0.5 * np.log(fisher + 1e-6).sum())
 
 
-def test_a_solve_that_has_not_converged_gives_no_entropy(spec_of, tmp_path, monkeypatch, caplog):
+def test_a_solve_that_has_not_converged_gives_no_entropy(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(stacked, "Goal", partial(stacked.Goal, max_iterations=2))
-    inputs, _ = train(spec_of, tmp_path)
-    spec = spec_of("student_curvature", "1-2", **SETTINGS, curvature={"steps": 1})
+    runs, _ = train(tmp_path)
+    job = plan_of(**SETTINGS, curvature={"steps": 1}).student_curvature(NAME, "1-2")
     outputs = {name: tmp_path / f"{name}.parquet" for name in ("eigenvalues", "entropies")}
-    extract_curvature(spec, inputs, outputs, "cpu")
+    extract_curvature(job.block, runs, job.curvature, **outputs, device="cpu")
     first = pd.read_parquet(outputs["entropies"]).groupby("run").head(1)
     assert (first["above_threshold"] > 0).all() and first["submanifold_entropy"].isna().all()
     assert "did not converge" in caplog.text

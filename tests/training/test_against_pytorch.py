@@ -6,56 +6,52 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from infocurve.data.digits import digits, stamped
-from infocurve.data.noise import noisy_labels
-from infocurve.data.spirals import spirals
+from benchmarks.blocks import classifier_block, student_block
+from infocurve.data.synthetic import digits, spirals, stamped
 from infocurve.data.teacher import Teacher, unpack_bits
-from infocurve.models.build import build
 from infocurve.seeds import Stream
-from infocurve.training.classification import Classifiers, batch_order
-from infocurve.training.regression import Students
+from infocurve.training.blocks import AnyModule, CompiledLoops, StackedWeights
+from infocurve.training.classifiers import Classifiers, batch_order
+from infocurve.training.students import Students
 
 CPU = torch.device("cpu")
 
 
-def train_alone(spec, dataset, run, steps):
-    training, x = spec["training"], torch.from_numpy(dataset.inputs()[0]).double()
-    labels = noisy_labels(
-        dataset.y_train, dataset.classes, spec["noise"], Stream.TRAIN_NOISE, range(run, run + 1)
-    )
-    y = torch.from_numpy(labels[0]).long()
-    model = build(spec["model"], run, shape=x.shape[1:], classes=dataset.classes).double()
-    options = {"lr": training["rate"], "weight_decay": training["weight_decay"]}
-    if training["optimizer"] == "adam":
+def train_alone(block, dataset, run, steps):
+    recipe, x = block.recipe, torch.from_numpy(dataset.inputs()[0]).double()
+    y = torch.from_numpy(
+        block.noise.labels(dataset.y_train, dataset.classes, Stream.TRAIN_NOISE, [run])[0]
+    ).long()
+    model = block.model.build(run, x.shape[1:], dataset.classes).double()
+    options = {"lr": recipe.rate, "weight_decay": recipe.weight_decay}
+    if recipe.optimizer == "adam":
         optimizer = torch.optim.Adam(model.parameters(), **options)
     else:
-        momentum = training["momentum"]
+        momentum = recipe.momentum
         optimizer = torch.optim.SGD(model.parameters(), momentum=momentum, nesterov=momentum > 0, **options)
     batches = [
         (epoch, rows)
-        for epoch in range(training["epochs"])
-        for rows in batch_order(run, epoch, len(x)).long().split(training["batch_size"])
+        for epoch in range(recipe.epochs)
+        for rows in batch_order(run, epoch, len(x)).long().split(recipe.batch_size)
     ]
     for epoch, rows in batches[:steps]:
-        optimizer.param_groups[0]["lr"] = max(
-            training["rate"] * 0.6**epoch, training["min_rate"] or training["rate"]
-        )
+        optimizer.param_groups[0]["lr"] = recipe.rate_in(epoch)
         optimizer.zero_grad()
         penalty = sum(parameter.abs().sum() for parameter in model.parameters())
-        (nn.functional.cross_entropy(model(x[rows]), y[rows]) + training["l1"] * penalty).backward()
+        (nn.functional.cross_entropy(model(x[rows]), y[rows]) + recipe.l1 * penalty).backward()
         optimizer.step()
     return model, x, y
 
 
-def compare(spec, dataset, steps):
-    learner = Classifiers(spec, dataset, CPU, torch.float64)
+def compare(block, dataset, steps):
+    learner = Classifiers(block, dataset, CPU, torch.float64)
     assert learner.steps == steps
     for step in range(steps):
         learner.observe(step)
         learner.update(step)
     learner.observe(steps)
     for member, run in enumerate(learner.runs):
-        model, x, y = train_alone(spec, dataset, run, steps)
+        model, x, y = train_alone(block, dataset, run, steps)
         ours = {name: tensor[member] for name, tensor in learner.snapshots[-1].items()}
         assert_close(ours, dict(model.state_dict()), rtol=1e-8, atol=1e-9)
         last, logits = learner.log[-1], model.eval()(x)
@@ -80,61 +76,84 @@ def compare(spec, dataset, steps):
         ({"hidden": []}, {"optimizer": "sgd", "min_rate": None}),
     ],
 )
-@pytest.mark.parametrize("block", ["Ensemble", "CompiledEnsemble"])
-def test_each_member_of_an_ensemble_follows_that_model_trained_alone(spec_of, block, model, training):
+@pytest.mark.parametrize(
+    "back_end", [CompiledLoops(), StackedWeights(), AnyModule()], ids=lambda each: each.kind
+)
+def test_every_back_end_follows_each_model_trained_alone(back_end, model, training):
     training = {"epochs": 10, "batch_size": 64} | training
-    spec = spec_of("train_classifier", "3-5", 0.2, extends="spirals", model=model, training=training)
-    spec["block"] = f"infocurve.training.ensemble:{block}"
-    compare(spec, spirals(classes=3, train=600, test=100), steps=100)
+    block = classifier_block(
+        "3-3" if back_end == AnyModule() else "3-5", 0.2, extends="spirals", model=model, training=training
+    )
+    block = block.model_copy(update={"back_ends": [back_end]})
+    compare(block, spirals(classes=3, train=600, test=100), steps=100)
 
 
-def test_lenet_follows_a_plain_loop(spec_of):
-    spec = spec_of("train_classifier", "2-2", 0.1, extends="mnist", training={"epochs": 2, "batch_size": 16})
-    compare(spec, digits(train=40, test=20), steps=6)
+def test_the_rate_follows_the_papers_schedule():
+    recipe = classifier_block(extends="spirals_tanh").recipe
+    rates = [0.1, 0.06, 0.036, 0.0216, 0.01296, 0.01, 0.01]
+    assert [recipe.rate_in(epoch) for epoch in range(7)] == pytest.approx(rates)
+    assert classifier_block(extends="cifar10_densenet").recipe.rate_in(9) == 0.1
 
 
-def test_densenet_follows_a_plain_loop(spec_of):
+@pytest.mark.parametrize(
+    ("model", "chosen"),
+    [({}, "CompiledEnsemble"), ({"hidden": [64, 64]}, "Ensemble"), ({"kind": "torch.nn:Linear"}, "Single")],
+)
+def test_the_fastest_back_end_that_can_is_chosen(model, chosen):
+    arguments = {"args": {"in_features": 2, "out_features": 3}} if "kind" in model else {}
+    learner = Classifiers(classifier_block(extends="spirals", model=model | arguments), spirals(3, 9, 9), CPU)
+    assert type(learner.networks).__name__ == chosen
+
+
+def test_lenet_follows_a_plain_loop():
+    block = classifier_block("2-2", 0.1, extends="mnist", training={"epochs": 2, "batch_size": 16})
+    compare(block, digits(train=40, test=20), steps=6)
+
+
+def test_densenet_follows_a_plain_loop():
     training = {"epochs": 2, "batch_size": 16}
-    spec = spec_of("train_classifier", extends="cifar100_densenet", model={"depth": 10}, training=training)
-    compare(spec, stamped(classes=10, size=8, train=40, test=20), steps=6)
+    block = classifier_block(extends="cifar100_densenet", model={"depth": 10}, training=training)
+    compare(block, stamped(classes=10, size=8, train=40, test=20), steps=6)
 
 
-@pytest.mark.parametrize("block", ["Ensemble", "CompiledEnsemble"])
-def test_a_diverged_run_does_not_reach_its_neighbours(spec_of, block):
-    spec = spec_of("train_classifier", "0-2", extends="spirals")
-    spec["block"] = f"infocurve.training.ensemble:{block}"
-    healthy, sick = (Classifiers(spec, spirals(3, 600, 100), CPU) for _ in range(2))
-    sick.block.tensors()["1.weight"][1] = torch.nan
+@pytest.mark.parametrize("back_end", [CompiledLoops(), StackedWeights()], ids=lambda each: each.kind)
+def test_a_diverged_run_does_not_reach_its_neighbours(back_end):
+    block = classifier_block("0-2", extends="spirals")
+    block = block.model_copy(update={"back_ends": [back_end]})
+    healthy, sick = (Classifiers(block, spirals(3, 600, 100), CPU) for _ in range(2))
+    sick.networks.tensors()["1.weight"][1] = torch.nan
     for step in range(20):
         healthy.update(step)
         sick.update(step)
-    for name, tensor in sick.block.tensors().items():
+    for name, tensor in sick.networks.tensors().items():
         assert tensor[1].isnan().all()
-        assert torch.equal(tensor[[0, 2]], healthy.block.tensors()[name][[0, 2]])
+        assert torch.equal(tensor[[0, 2]], healthy.networks.tensors()[name][[0, 2]])
 
 
-def test_a_tiny_net_ends_on_the_same_bits_in_any_block(spec_of):
+def test_a_tiny_net_ends_on_the_same_bits_in_any_block():
     ends = []
-    for block in "4-4", "3-5", "0-19":
-        spec = spec_of("train_classifier", block, 0.2, extends="spirals")
-        learner = Classifiers(spec, spirals(3, 600, 100), CPU)
+    for seeds in "4-4", "3-5", "0-19":
+        block = classifier_block(seeds, 0.2, extends="spirals")
+        learner = Classifiers(block, spirals(3, 600, 100), CPU)
         for step in range(learner.steps):
             learner.update(step)
-        ends.append({name: stack[learner.runs.index(4)] for name, stack in learner.block.tensors().items()})
+        ends.append(
+            {name: stack[learner.runs.index(4)] for name, stack in learner.networks.tensors().items()}
+        )
     for end in ends[1:]:
         assert_close(end, ends[0], rtol=0, atol=0)
 
 
-def test_validation_rows_are_scored_and_never_fitted(spec_of):
-    spec = spec_of("train_classifier", extends="spirals", training={"validation": 0.25, "epochs": 2})
+def test_validation_rows_are_scored_and_never_fitted():
+    block = classifier_block(extends="spirals", training={"validation": 0.25, "epochs": 2})
     dataset, relabelled = spirals(3, 400, 50), spirals(3, 400, 50)
     relabelled.y_train[300:] = (relabelled.y_train[300:] + 1) % 3
-    learners = [Classifiers(spec, each, CPU) for each in (dataset, relabelled)]
+    learners = [Classifiers(block, each, CPU) for each in (dataset, relabelled)]
     for learner in learners:
         for step in range(learner.steps):
             learner.update(step)
         learner.observe(learner.steps)
-    assert torch.equal(learners[0].block.parameters, learners[1].block.parameters)
+    assert torch.equal(learners[0].networks.parameters, learners[1].networks.parameters)
     assert learners[0].log[-1]["validation_error"] < learners[1].log[-1]["validation_error"]
 
 
@@ -147,10 +166,10 @@ def test_validation_rows_are_scored_and_never_fitted(spec_of):
         {"switch": {"below": 0.3, "after": 20, "to": "clean"}},
     ],
 )
-def test_each_student_follows_plain_gradient_descent(spec_of, training):
+def test_each_student_follows_plain_gradient_descent(training):
     training = {"steps": 100, "snapshot_every": 10} | training
-    spec = spec_of("train_student", "4-7", extends="student", training=training, data={"noise": 0.1})
-    learner, switch = Students(spec, CPU, torch.float64), spec["training"]["switch"]
+    block = student_block("4-7", extends="student", training=training, data={"noise": 0.1})
+    learner, switch = Students(block, CPU, torch.float64), block.recipe.switch
     for step in range(100):
         learner.observe(step)
         learner.update(step)
@@ -158,14 +177,14 @@ def test_each_student_follows_plain_gradient_descent(spec_of, training):
     assert not switch or learner.switched.any()
 
     for member, run in enumerate(learner.runs):
-        teacher = Teacher.draw(spec["data"], run)
+        teacher = Teacher.draw(block.data, run)
         rows = teacher.training_rows(50)[: 40 if "validation" in training else 50]
         x = torch.from_numpy(unpack_bits(rows, 25))
         clean, noisy = torch.from_numpy(np.array(teacher.targets(rows))).double()
-        model, y, at_crossing = build(spec["model"], run, bits=25).double(), clean if switch else noisy, None
+        model, y, at_crossing = block.model.build(run, (25,), 1).double(), clean if switch else noisy, None
         optimizer = torch.optim.SGD(model.parameters(), lr=0.02)
         for step in range(101):
-            may_switch = switch and switch["to"] == "noisy" and step >= 20 and step % 10 == 0
+            may_switch = switch and switch.to == "noisy" and step >= 20 and step % 10 == 0
             if may_switch and nn.functional.mse_loss(model(x)[:, 0], clean) < 0.3:
                 y = noisy
             loss = nn.functional.mse_loss(model(x)[:, 0], y)

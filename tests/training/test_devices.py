@@ -3,14 +3,13 @@
 import pytest
 import torch
 
-from infocurve.data.digits import digits, stamped
-from infocurve.data.spirals import spirals
+from benchmarks.blocks import classifier_block, student_block
+from infocurve.data.synthetic import digits, spirals, stamped
 from infocurve.devices import choose_device
 from infocurve.errors import InputError
-from infocurve.models.build import build
 from infocurve.studies.curvature.errors import Student
-from infocurve.training.classification import Classifiers
-from infocurve.training.regression import Students
+from infocurve.training.classifiers import Classifiers
+from infocurve.training.students import Students
 
 META = torch.device("meta")
 
@@ -36,7 +35,7 @@ def run(learner):
 
 
 @pytest.mark.parametrize(
-    ("experiment", "block", "dataset"),
+    ("experiment", "seeds", "dataset"),
     [
         ("spirals_tanh", "0-2", lambda: spirals(3, 40, 8)),
         ("stopping_digits", "0-2", lambda: digits(40, 8)),
@@ -44,20 +43,20 @@ def run(learner):
         ("cifar10_densenet", "0-0", lambda: stamped(10, 8, 40, 8)),
     ],
 )
-def test_classifiers_stay_on_their_device(spec_of, experiment, block, dataset):
+def test_classifiers_stay_on_their_device(experiment, seeds, dataset):
     training = {"epochs": 2, "l1": 1e-3, "validation": 0.2}
     model = {"depth": 7} if "densenet" in experiment else {}
-    spec = spec_of("train_classifier", block, 0.2, extends=experiment, training=training, model=model)
-    run(Classifiers(spec, dataset(), META))
+    block = classifier_block(seeds, 0.2, extends=experiment, training=training, model=model)
+    run(Classifiers(block, dataset(), META))
 
 
-def test_students_stay_on_their_device(spec_of):
+def test_students_stay_on_their_device():
     training = {"steps": 4, "snapshot_every": 2, "switch": {"after": 1}}
-    run(Students(spec_of("train_student", "0-2", extends="student", training=training), META))
+    run(Students(student_block("0-2", extends="student", training=training), META))
 
 
-def test_the_exact_pass_stays_on_its_device(spec_of):
-    model = build(spec_of("train_student", extends="student")["model"], 0, bits=25)
+def test_the_exact_pass_stays_on_its_device():
+    model = student_block(extends="student").model.build(0, (25,), 1)
     student = Student.from_snapshot([tensor.numpy() for tensor in model.state_dict().values()], 2, META)
     with NoStrayTensors():
         assert student.on_range(2**20, 2**20).shape == (2**20,)

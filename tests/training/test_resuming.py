@@ -4,13 +4,12 @@ import signal
 
 import pytest
 
-from infocurve.data.digits import stamped
-from infocurve.data.spirals import spirals
+from benchmarks.blocks import classifier_block, student_block
+from infocurve.data.synthetic import spirals, stamped
 from infocurve.errors import InputError
-from infocurve.training.classification import Classifiers
-from infocurve.training.classifier_job import train_classifiers
-from infocurve.training.regression import Students
-from infocurve.training.student_job import train_students
+from infocurve.training.blocks import Site
+from infocurve.training.classifiers import Classifiers, train_classifiers
+from infocurve.training.students import Students, train_students
 
 DROPOUT = """
 from torch import nn
@@ -21,8 +20,9 @@ def build(classes):
 
 
 class Job:
-    def __init__(self, spec, dataset, folder, monkeypatch):
-        self.spec, self.data, self.monkeypatch = spec, dataset and folder / "data.npz", monkeypatch
+    def __init__(self, block, dataset, folder, monkeypatch):
+        self.identity = "first"
+        self.block, self.data, self.monkeypatch = block, dataset and folder / "data.npz", monkeypatch
         self.checkpoint, self.learner = folder / "checkpoint.bin", Classifiers if dataset else Students
         self.outputs = {
             name: folder / f"{name}.parquet"
@@ -44,9 +44,11 @@ class Job:
         with self.monkeypatch.context() as patch:
             patch.setattr(self.learner, "update", watched)
             if self.data:
-                train_classifiers(self.spec, self.data, self.outputs, "cpu", seconds)
+                train_classifiers(
+                    self.block, self.data, **self.outputs, site=Site("cpu", seconds, self.identity)
+                )
             else:
-                train_students(self.spec, self.outputs, "cpu", seconds)
+                train_students(self.block, **self.outputs, site=Site("cpu", seconds, self.identity))
         return {name: path.read_bytes() for name, path in self.outputs.items()}
 
     def terminate(self, at):
@@ -55,7 +57,7 @@ class Job:
 
 
 @pytest.fixture
-def make(spec_of, tmp_path, monkeypatch):
+def make(tmp_path, monkeypatch):
     (tmp_path / "with_dropout.py").write_text(DROPOUT)
     monkeypatch.syspath_prepend(tmp_path)
 
@@ -63,12 +65,12 @@ def make(spec_of, tmp_path, monkeypatch):
         if kind == "students":
             training = {"steps": 12, "snapshot_every": 2, "switch": {"after": 2, "below": 100}}
             return Job(
-                spec_of("train_student", "0-2", extends="student", training=training),
+                student_block("0-2", extends="student", training=training),
                 None,
                 tmp_path,
                 monkeypatch,
             )
-        block, dataset, settings = {
+        seeds, dataset, settings = {
             "ensemble": ("0-2", spirals(3, 60, 20), {"extends": "spirals"}),
             "dropout": (
                 "1-1",
@@ -81,8 +83,8 @@ def make(spec_of, tmp_path, monkeypatch):
                 {"extends": "cifar10_densenet", "model": {"depth": 7}},
             ),
         }[kind]
-        spec = spec_of("train_classifier", block, 0.2, training={"epochs": 3, "batch_size": 16}, **settings)
-        return Job(spec, dataset, tmp_path, monkeypatch)
+        block = classifier_block(seeds, 0.2, training={"epochs": 3, "batch_size": 16}, **settings)
+        return Job(block, dataset, tmp_path, monkeypatch)
 
     return make
 
@@ -105,9 +107,7 @@ def test_an_interrupted_job_ends_on_the_same_bytes(make, kind):
     [
         (lambda job: job.checkpoint.write_bytes(job.checkpoint.read_bytes()[:-100]), "torn"),
         (lambda job: job.checkpoint.write_bytes(b""), "torn"),
-        (lambda job: job.spec.update(code="edited"), "other parameters"),
-        (lambda job: job.spec.update(noise=0.3), "other parameters"),
-        (lambda job: spirals(3, 60, 21).save(job.data), "other parameters"),
+        (lambda job: setattr(job, "identity", "second"), "other parameters"),
     ],
 )
 def test_a_checkpoint_that_cannot_be_trusted_is_reported_and_not_used(make, caplog, change, told):
@@ -117,6 +117,15 @@ def test_a_checkpoint_that_cannot_be_trusted_is_reported_and_not_used(make, capl
     job.run()
     assert job.updates == list(range(12))
     assert told in caplog.text
+
+
+def test_a_checkpoint_is_not_continued_once_the_users_code_has_changed(make, tmp_path, caplog):
+    job = make("dropout")
+    job.terminate(at=5)
+    (tmp_path / "with_dropout.py").write_text(DROPOUT.replace("0.5", "0.4"))
+    job.run()
+    assert job.updates == list(range(12))
+    assert "with_dropout.py changed" in caplog.text
 
 
 def test_a_full_disk_names_the_file_and_leaves_no_part_of_it(make, tmp_path):

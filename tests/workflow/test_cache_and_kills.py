@@ -1,8 +1,8 @@
 import contextlib
 import os
-import random
+import shutil
 import signal
-import subprocess
+import time
 
 import pandas as pd
 import pytest
@@ -27,9 +27,9 @@ def test_a_second_checkout_takes_everything_from_a_warm_cache(new_checkout, tmp_
     assert not first.planned(targets[0])[0] and not second.planned(targets[0])[0]
     entries = {(second.folder / target).resolve() for target in targets[:4]}
     assert len(entries) == 4
-    assert {entry.parent for entry in entries} == {tmp_path / "cache"}
+    assert {entry.parents[2] for entry in entries} == {tmp_path / "cache"}
 
-    second.edit("src/infocurve/training/optimizers.py", "1e-8", "1e-7")
+    second.edit("src/infocurve/training/stacked.py", "1e-8", "1e-7")
     second.run(targets[0])
     assert (second.folder / targets[0]).resolve() not in entries
 
@@ -42,12 +42,12 @@ def test_shards_can_be_dropped_once_read(new_checkout, finished, tmp_path):
     assert not list(tmp_path.rglob("part-*.parquet"))
 
 
-def test_a_truncated_shard_fails_the_job_by_name(rerun):
-    shard = rerun.results / "datasets/teacher/1/part-000.parquet"
-    shard.write_bytes(shard.read_bytes()[:5000])
-    printed = rerun.run("--forcerun", "extract_exact_error", "--until", "extract_exact_error", fails=True)
-    assert "error: results/test/datasets/teacher/1/part-000.parquet is damaged" in printed[-700:]
-    assert not list(rerun.results.rglob("exact_steps.parquet"))
+def test_a_truncated_shard_is_written_again(rerun, finished):
+    shard = "datasets/teacher/1/part-000.parquet"
+    (rerun.results / shard).write_bytes((rerun.results / shard).read_bytes()[:5000])
+    printed = rerun.run("results/test/datasets/teacher/1")
+    assert "results/test/datasets/teacher/1 is not the file that was written" in printed
+    assert (rerun.results / shard).read_bytes() == (finished.results / shard).read_bytes()
 
 
 def test_a_job_deletes_its_own_half_written_files_and_no_others(new_checkout):
@@ -58,26 +58,37 @@ def test_a_job_deletes_its_own_half_written_files_and_no_others(new_checkout):
     for name in {".41.weights.parquet", ".42.losses.parquet", ".43.checkpoint.bin"} | others:
         (folder / name).write_bytes(b"PAR1")
     checkout.run("results/test/runs/teacher_student/0-2/weights.parquet")
-    assert {path.name for path in folder.glob(".*")} == others
+    assert {path.name for path in folder.glob(".*") if path.suffix != ".json"} == others
 
 
-def test_a_run_killed_ten_times_ends_with_the_same_tables(new_checkout, finished):
-    checkout, moments, kills = new_checkout(), random.Random(0), 0
+def kill_at_a_new(pattern, process, checkout):
+    """Wait until the run makes or rewrites a file of this pattern, and kill it there."""
+
+    def stamps():
+        with contextlib.suppress(FileNotFoundError):
+            return {(path, path.stat().st_mtime_ns) for path in checkout.results.glob(pattern)}
+        return set()
+
+    before = stamps()
+    while not stamps() - before:
+        assert process.poll() is None, f"the run ended before it made {pattern}"
+        time.sleep(0.002)
+    os.killpg(process.pid, signal.SIGKILL)
+    process.communicate()
+
+
+def test_a_run_killed_at_every_stage_ends_with_the_same_tables(new_checkout, finished):
+    checkout = new_checkout()
     config = {"scale": "test", "device": "cpu", "checkpoint_seconds": 1}
     tables = {"spirals_tanh": "plane/trajectories", "mnist_relu": "plane/trajectories"}
     tables |= {"teacher_student": "curvature/runs"}
     targets = [f"results/test/experiments/{name}/{table}.parquet" for name, table in tables.items()]
-    for _ in range(10):
+    stages = ["datasets/*.npz", "runs/**/losses.parquet", "runs/**/.weights.parquet.json"]
+    for pattern in *stages, "runs/**/trajectory.parquet", "logs/experiments/**/*.log":
         process = checkout.start("--cores", "8", *targets, config=config, start_new_session=True)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.communicate(timeout=moments.uniform(1.5, 7))
-        if process.returncode is None:
-            os.killpg(process.pid, signal.SIGKILL)
-            process.communicate()
-            kills += 1
-        checkout.snakemake("--unlock", config=config)
+        kill_at_a_new(pattern, process, checkout)
+        shutil.rmtree(checkout.folder / ".snakemake/locks")
     checkout.snakemake("--cores", "8", *targets, config=config)
-    assert kills
     for path in checkout.results.glob("runs/**/*.parquet"):
         assert path.read_bytes() == (finished.results / path.relative_to(checkout.results)).read_bytes(), path
     for name, table in checkout.tables("experiments/*/*/*.parquet").items():

@@ -1,25 +1,25 @@
 """What a change reruns, read from the dry run's job list."""
 
+import os
+import random
+import shutil
+
 import pytest
 
 pytestmark = pytest.mark.dag
 
-MY_MODELS = """
-import torch
-from sizes import INPUTS
 
-def build(classes):
-    return torch.nn.Linear(INPUTS, classes)
-"""
-
-
-def test_nothing_reruns_after_a_fresh_checkout_of_the_same_code(rerun):
+def test_nothing_reruns_after_a_fresh_checkout_whatever_the_files_times(rerun):
     rerun.write_code()
+    shutil.rmtree(rerun.folder / ".snakemake")
+    times = random.Random(0)
+    for path in sorted(rerun.results.rglob("*")):
+        os.utime(path, (0, times.uniform(1e9, 3e9)))
     assert not rerun.planned("report")[0]
 
 
 def test_nothing_reruns_for_a_comment_a_docstring_or_where_a_job_runs(rerun):
-    rerun.edit("src/infocurve/training/driver.py", '"""The one training loop."""', '"""A loop."""\n# New.')
+    rerun.edit("src/infocurve/training/driver.py", '"""A block of runs.', '# New.\n    """Runs.')
     assert not rerun.planned(device="auto", checkpoint_seconds=7, shards={"keep": False})[0]
 
 
@@ -54,14 +54,14 @@ def test_a_change_to_an_estimator_or_a_threshold_trains_nothing(rerun):
         templates={"spirals": {"converged_below": 0.3}, "student": {"curvature": {"k": 6}}}
     )
     assert rules["aggregate_plane"] and rules["extract_student_curvature"] and not trained
-    for module in "plane/estimators.py", "curvature/eigensolver.py", "logs/text.py", "logs/derived.py":
-        rerun.edit(f"src/infocurve/{module}", '"""\n\n', '"""\n\nEDITED = True\n')
+    rerun.edit("src/infocurve/storage/schemas.py", '"count_clean"', '"clean_count"')
+    rerun.edit("src/infocurve/studies/curvature/eigenvalues.py", "(-50, 200)", "(-50, 100)")
     rules, trained = rerun.planned()
     assert rules["extract_trajectory"] and rules["extract_student_curvature"] and not trained
 
 
 def test_a_change_to_a_model_retrains_what_uses_it(rerun):
-    rerun.edit("src/infocurve/models/lenet.py", "padding=2", "padding=3")
+    rerun.edit("src/infocurve/models/convolutional.py", "padding=2", "padding=3")
     assert rerun.planned()[1] == {
         "mnist_relu/0/0-0",
         "mnist_relu/0.2/0-0",
@@ -77,19 +77,17 @@ def test_a_change_to_the_loop_retrains_everything_but_makes_no_data(rerun):
     assert not rules["make_dataset"] and not rules["write_shards"]
 
 
-def test_a_users_model_retrains_when_it_or_what_it_imports_changes(new_checkout):
-    checkout = new_checkout()
-    (checkout.folder / "sizes.py").write_text("INPUTS = 2\n")
-    (checkout.folder / "my_models.py").write_text(MY_MODELS)
-    mine = {
-        "extends": "spirals",
-        "model": {"kind": "my_models:build"},
-        "runs": 1,
-        "curvature": {"k": 2, "steps": 2},
+def test_a_result_that_was_swapped_or_has_no_record_is_made_again(rerun):
+    runs = rerun.results / "runs"
+    shutil.copy2(runs / "spirals_tanh/0/0-2/losses.parquet", runs / "spirals_tanh/0.2/0-2/losses.parquet")
+    (runs / "mnist_tanh/0/0-0/.weights.parquet.json").unlink()
+    assert rerun.planned()[1] == {"spirals_tanh/0.2/0-2", "mnist_tanh/0/0-0"}
+
+
+def test_deleted_raw_logs_rerun_nothing_until_their_settings_change(rerun):
+    for path in rerun.results.glob("runs/spirals_relu/*/*/*.parquet"):
+        path.unlink()
+    assert not rerun.planned()[0]
+    assert rerun.planned(experiments={"spirals_relu": {"training": {"epochs": 4}}})[1] == {
+        "spirals_relu/0/0-2"
     }
-    config = {"select": ["mine"], "experiments": {"mine": mine}}
-    checkout.run(**config)
-    assert {path.name for path in checkout.results.rglob("*.png")} == {"figure.png", "eigenvalues.png"}
-    assert not checkout.planned("experiments", **config)[0]
-    checkout.edit("sizes.py", "2", "1 + 1")
-    assert checkout.planned("experiments", **config)[1] == {"mine/0/0-0"}

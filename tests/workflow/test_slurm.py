@@ -99,7 +99,7 @@ def test_a_job_hit_by_scancel_its_time_limit_and_sigkill_ends_on_the_same_bytes(
 
     def script():
         mine = (each for each in psutil.process_iter(["cmdline"]) if each.info["cmdline"])
-        pattern = re.escape(str(hit.folder)) + r".*train_classifier\.py"
+        pattern = re.escape(str(hit.folder)) + r".*run_job\.py"
         return next((each for each in mine if re.fullmatch(pattern, each.info["cmdline"][-1])), None)
 
     def saved():

@@ -1,1 +1,1 @@
-"""The config: what may be said (`schema`), how layers combine (`load`), and how mistakes are told."""
+"""The config: what may be said, how its layers combine, and how mistakes are told."""

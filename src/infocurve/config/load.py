@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
@@ -11,8 +12,10 @@ from typing import Any
 
 import yaml
 
+from infocurve.config import ignored
 from infocurve.config.messages import unknown, validate
 from infocurve.config.schema import SCALES, Classification, Settings, TeacherStudent
+from infocurve.data.kinds import Published
 from infocurve.errors import InputError
 
 MAX_SWEEP = 10_000
@@ -26,6 +29,7 @@ class Config:
     settings: Settings
     experiments: dict[str, AnyExperiment]
     family: dict[str, str]  # for each experiment, the entry whose sweep made it
+    warnings: list[str]
 
     def selected(self) -> list[str]:
         chosen = self.settings.select
@@ -34,17 +38,23 @@ class Config:
 
 def load(folder: Path, overrides: Mapping[str, Any], default_scale: str | None = None) -> Config:
     """`folder`'s config.yaml, under its scale, under the user's `overrides`."""
-    base = yaml.safe_load((folder / "config.yaml").read_text(encoding="utf-8"))
+    base = _read(folder / "config.yaml")
     scale = overrides.get("scale", default_scale or base["scale"])
     if scale not in SCALES:
         raise InputError(f"config key scale must be one of {', '.join(SCALES)}; got {scale!r}.")
-    sizes = yaml.safe_load((folder / "scales" / f"{scale}.yaml").read_text(encoding="utf-8"))
-    settings = validate(Settings, reduce(merge, [base, sizes, _nulls(overrides), {"scale": scale}]))
+    sizes = _read(folder / "scales" / f"{scale}.yaml")
+    given = _nulls(overrides)
+    settings = validate(Settings, reduce(merge, [base, sizes, given, {"scale": scale}]))
 
     experiments, family = {}, {}
+    remarks: dict[ignored.Remark, list[str]] = defaultdict(list)
     for entry, own in settings.experiments.items():
         filled = _fill(own, settings, f"experiments.{entry}")
-        for name, experiment in _sweep(entry, filled):
+        for remark in _overridden(given.get("experiments", {}).get(entry, {}), filled):
+            remarks[remark].append(entry)
+        for name, tree, experiment in _sweep(entry, filled):
+            for remark in *ignored.in_values(tree, experiment), *ignored.in_experiment(experiment):
+                remarks[remark].append(entry)
             if name in experiments:
                 raise InputError(f"config key experiments.{entry} makes a second experiment named {name}.")
             experiments[name], family[name] = experiment, entry
@@ -53,7 +63,40 @@ def load(folder: Path, overrides: Mapping[str, Any], default_scale: str | None =
             raise InputError(f"config key select names {name}.{unknown(name, list(settings.experiments))}")
     if not isinstance(experiments.get(settings.shards.experiment), TeacherStudent):
         raise InputError("config key shards.experiment must name an experiment whose data is a teacher.")
-    return Config(settings, experiments, family)
+
+    warnings = [f"config key {key} {what}" for key, what in _idle_settings(given, settings, experiments)]
+    for (key, what), entries in remarks.items():
+        first, *others = dict.fromkeys(entries)
+        likewise = f" The same goes for {', '.join(others)}." if others else ""
+        warnings.append(f"config key experiments.{first}.{key} {what}{likewise}")
+    return Config(settings, experiments, family, warnings)
+
+
+def _idle_settings(
+    given: Tree, settings: Settings, experiments: Mapping[str, AnyExperiment]
+) -> Iterator[ignored.Remark]:
+    entries = [*settings.templates.values(), *settings.experiments.values()]
+    extended = {str(entry.get("extends")) for entry in entries}
+    yield from ignored.in_settings(given, settings, extended)
+    if settings.data_dir and not any(isinstance(each.data, Published) for each in experiments.values()):
+        yield "data_dir", f"is not read at scale {settings.scale}, which has no MNIST or CIFAR. Try laptop."
+    runs = experiments[settings.shards.experiment].runs
+    if "runs" in given.get("shards", {}) and settings.shards.runs > runs:
+        yield "shards.runs", f"is more than the {runs} runs of {settings.shards.experiment}."
+
+
+def _overridden(own: Tree, filled: Tree) -> Iterator[ignored.Remark]:
+    """Keys that the user gave an entry, and that its sweep, maybe an inherited one, replaces."""
+    for key in filled["sweep"] if isinstance(filled.get("sweep"), dict) else []:
+        inner = reduce(
+            lambda tree, part: tree.get(part) if isinstance(tree, dict) else None, str(key).split("."), own
+        )
+        if inner is not None and not isinstance(inner, dict):
+            yield key, "is replaced by the values that the experiment sweeps. Drop it, or set sweep: null."
+
+
+def _read(path: Path) -> Any:
+    return yaml.safe_load(path.read_bytes())
 
 
 def merge(under: Any, over: Any) -> Any:
@@ -92,7 +135,7 @@ def _fill(own: Tree, settings: Settings, where: str, seen: tuple[str, ...] = ())
     return dict(merge(inherited, own))
 
 
-def _sweep(entry: str, filled: Tree) -> Iterator[tuple[str, AnyExperiment]]:
+def _sweep(entry: str, filled: Tree) -> Iterator[tuple[str, Tree, AnyExperiment]]:
     """One experiment for each combination of the swept values, which are appended to its name."""
     where = f"experiments.{entry}."
     sweep = filled.pop("sweep", None) or {}
@@ -107,7 +150,7 @@ def _sweep(entry: str, filled: Tree) -> Iterator[tuple[str, AnyExperiment]]:
         experiment = (
             validate(TeacherStudent, tree, where) if has_teacher else validate(Classification, tree, where)
         )
-        yield "_".join([entry, *map(_as_name, values)]), experiment
+        yield "_".join([entry, *map(_as_name, values)]), tree, experiment
 
 
 def _nest(dotted: str, value: Any) -> Any:

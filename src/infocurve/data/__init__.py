@@ -1,1 +1,1 @@
-"""Data sets, label noise and teachers. Nothing here imports torch, but for `download`."""
+"""Data sets and teachers."""

@@ -1,8 +1,7 @@
 """A teacher's labels for every input, as Parquet shards, written and read in bounded memory."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,12 +17,11 @@ _CHUNK = 2**14  # rows labelled at a time: their temporaries stay in the process
 _ENCODING = {"x": "DELTA_BINARY_PACKED", "y_clean": "BYTE_STREAM_SPLIT", "y": "BYTE_STREAM_SPLIT"}
 
 
-def write_shards(spec: Mapping[str, Any], folder: str | Path) -> None:
-    teacher = Teacher.draw(spec["teacher"], spec["run"])
+def write_shards(teacher: Teacher, folder: str | Path) -> None:
     for path, x in _layout(folder, teacher.bits):
         chunks = [teacher.targets(x[start : start + _CHUNK]) for start in range(0, len(x), _CHUNK)]
         table = pa.table([x, *map(np.concatenate, zip(*chunks, strict=True))], schema=SHARD)
-        write_table(table, path, spec, use_dictionary=False, column_encoding=_ENCODING)
+        write_table(table, path, {"run": teacher.run}, use_dictionary=False, column_encoding=_ENCODING)
 
 
 def read_shards(folder: str | Path, bits: int, run: int) -> Iterator[tuple[int, NDArray, NDArray]]:

@@ -1,8 +1,8 @@
 """Where an image set's files are. The planner asks too, so this imports nothing heavy."""
 
-import glob
 from pathlib import Path
 
+from infocurve.digests import files_under
 from infocurve.errors import InputError
 
 PICTURES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
@@ -24,16 +24,12 @@ def published_files(name: str, data_dir: Path) -> list[Path]:
 
 def own_files(folder: Path) -> list[Path]:
     """A user's image set: arrays, or else pictures in a folder per class."""
-    files = _first_complete(folder, _ARRAYS) or _pictures(folder)
+    files = _first_complete(folder, _ARRAYS) or [
+        file for file in files_under(folder) if file.suffix.lower() in PICTURES
+    ]
     if not files:
         raise InputError(f"{folder} holds neither train.npz and test.npz, nor IDX files, nor pictures.")
     return files
-
-
-def _pictures(folder: Path) -> list[Path]:
-    # Unlike pathlib's, this glob follows links to folders and skips hidden files.
-    paths = (folder / name for name in glob.iglob("**/*", root_dir=folder, recursive=True))  # noqa: PTH207
-    return sorted(path for path in paths if path.suffix.lower() in PICTURES)
 
 
 def _first_complete(folder: Path, layouts: list[list[str]]) -> list[Path]:

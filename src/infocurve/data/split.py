@@ -1,5 +1,7 @@
 """Splits that keep the class balance, in an order whose every prefix keeps it too."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -23,3 +25,11 @@ def split(labels: NDArray, test_share: float) -> tuple[NDArray[np.intp], NDArray
     if not 0 < test < len(labels):
         raise InputError(f"a test_share of {test_share} of {len(labels)} rows leaves one side empty.")
     return order[:-test], order[-test:]
+
+
+def fitted_examples(examples: int, validation: float) -> int:
+    """The validation rows are the last of the training set; the others are fitted."""
+    fitted = examples - math.ceil(round(validation * examples, 6))
+    if fitted < 1:
+        raise InputError(f"a validation share of {validation} leaves none of {examples} rows to train on.")
+    return fitted

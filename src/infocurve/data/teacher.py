@@ -1,13 +1,13 @@
 """The second paper's teacher: a small random network that labels every bit string, with Gaussian noise."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from infocurve.data.kinds import TeacherPrior
 from infocurve.seeds import Stream, generator, seed
 
 
@@ -32,15 +32,13 @@ class Teacher:
     noise_variance: float
 
     @classmethod
-    def draw(cls, data: Mapping[str, Any], run: int) -> Self:
-        random, hidden = generator(Stream.TEACHER, run), data["hidden"]
-        power = 1 if data["spread_is"] == "variance" else 2
-        scale = data["weight_spread"] ** (power / 2)
-        first, first_bias = random.normal(0, scale, (hidden, data["bits"])), random.normal(0, scale, hidden)
+    def draw(cls, data: TeacherPrior, run: int) -> Self:
+        random, hidden = generator(Stream.TEACHER, run), data.hidden
+        power = 1 if data.spread_is == "variance" else 2
+        scale = data.weight_spread ** (power / 2)
+        first, first_bias = random.normal(0, scale, (hidden, data.bits)), random.normal(0, scale, hidden)
         second, second_bias = random.normal(0, scale, hidden), random.normal(0, scale)
-        return cls(
-            run, first, first_bias, second, second_bias, random.uniform(*sorted(data["noise"])) ** power
-        )
+        return cls(run, first, first_bias, second, second_bias, random.uniform(*sorted(data.noise)) ** power)
 
     @property
     def bits(self) -> int:
@@ -74,3 +72,21 @@ class Teacher:
         z ^= z >> 31
         u, v = ((half.astype(np.uint32).astype(np.float32) + 0.5) * 2.0**-32 for half in (z >> 32, z))
         return np.asarray(np.sqrt(-2 * np.log(u)) * np.cos(2 * np.pi * v), dtype=np.float32)
+
+
+_POLYNOMIAL = 0b110001110101  # x¹¹ + x¹⁰ + x⁶ + x⁵ + x⁴ + x² + 1 generates the (23, 12) Golay code
+
+
+def orthogonal_array(bits: int, run: int) -> NDArray[np.uint32]:
+    """The extended Golay code and a free bit, cut to `bits`, under the run's own XOR shift.
+
+    Its 8,192 strings stand in for all 2^25: any 7 of their bits take every pattern equally often.
+    The code is its own dual and has distance 8, hence strength 7. The shift makes each point uniform,
+    and so a mean over the array unbiased.
+    """
+    words = np.zeros(1, dtype=np.uint32)
+    parity = 1 << 23  # the polynomial has seven terms
+    for row in [*(_POLYNOMIAL << shift | parity for shift in range(12)), 1 << 24]:
+        words = np.concatenate([words, words ^ row])
+    shift = int(generator(Stream.ARRAY_SHIFT, run).integers(2**25))
+    return np.unique((words ^ shift) & (2**bits - 1))

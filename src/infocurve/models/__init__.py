@@ -1,1 +1,1 @@
-"""The networks. Each is in a module of its own, so that changing one retrains only its runs."""
+"""The networks."""

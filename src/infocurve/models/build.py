@@ -1,38 +1,33 @@
-"""A run's model, from its spec and its seed."""
+"""A run's classifier: built, tried on its inputs, and given stored weights."""
 
-import inspect
 from collections.abc import Mapping
-from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from infocurve.errors import InputError
-from infocurve.importing import resolve
-from infocurve.seeds import Stream, seed
+from infocurve.models.kinds import Architecture
 
 
-def build(model: Mapping[str, Any], run: int, **facts: Any) -> Any:
-    """Call the factory on the CPU under the run's seed, with those `facts` that it has a parameter for."""
-    factory = resolve(model["factory"])
-    signature = inspect.signature(factory)
-    arguments = {name: fact for name, fact in facts.items() if name in signature.parameters} | model["args"]
-    torch.manual_seed(seed(Stream.WEIGHTS, run))
-    try:
-        module = factory(**arguments)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"{model['factory']} cannot be built from {arguments}: {error}") from error
-    if not isinstance(module, nn.Module):
-        raise InputError(f"{model['factory']} must return a torch.nn.Module, not {type(module).__name__}.")
+def build_classifier(model: Architecture, run: int, x: Tensor, classes: int) -> nn.Module:
+    """On the device of the inputs `x`, and in their precision."""
+    module, x = model.build(run, x.shape[1:], classes).to(dtype=x.dtype), x[:2]
+    if any(map(nn.parameter.is_lazy, module.state_dict().values())):
+        _check(module, x.cpu(), classes)  # lazy layers draw their weights now, from the CPU's generator
+    _check(module.to(x.device), x, classes)
     return module
 
 
 @torch.no_grad()
-def check_classifier(module: nn.Module, x: Tensor, classes: int) -> None:
-    """Try it on a few inputs. That also gives a lazy layer its weights."""
+def _check(module: nn.Module, x: Tensor, classes: int) -> None:
     try:
         logits = module.eval()(x)
+    except (torch.OutOfMemoryError, torch.AcceleratorError):
+        raise
     except (RuntimeError, ValueError, AssertionError) as error:
+        if "allocate memory" in str(error):
+            raise MemoryError(str(error)) from error
         raise InputError(
             f"the model cannot take inputs of shape {tuple(x.shape[1:])}: {error}. For images,"
             " data.channels and data.size set that shape."
@@ -43,3 +38,9 @@ def check_classifier(module: nn.Module, x: Tensor, classes: int) -> None:
             f"the model must return {classes} logits, one for each class, but returns {got}."
             f" For torchvision's, set model.args: {{num_classes: {classes}}}."
         )
+
+
+def load_snapshot(module: nn.Module, flat: Mapping[str, NDArray]) -> None:
+    """`flat` is a state dict as weights.parquet holds it: each tensor flattened."""
+    shapes = {name: like.shape for name, like in module.state_dict().items()}
+    module.load_state_dict({name: torch.from_numpy(flat[name]).view(shape) for name, shape in shapes.items()})

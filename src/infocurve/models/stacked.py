@@ -30,7 +30,7 @@ class Layer:
 class StackedMlp:
     """`parameters` and `gradient` are flat, so that an optimiser's step is a few operations for all runs."""
 
-    def __init__(self, members: Sequence[nn.Sequential], device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, members: Sequence[nn.Module], device: torch.device, dtype: torch.dtype) -> None:
         states = [member.state_dict() for member in members]
         stacks = {name: torch.stack([state[name] for state in states]) for name in states[0]}
         self.parameters = torch.cat([stack.flatten() for stack in stacks.values()]).to(device, dtype)

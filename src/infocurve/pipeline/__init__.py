@@ -1,1 +1,1 @@
-"""What the Snakefile asks of the package: which jobs there are, their specs, and their requests."""
+"""What the Snakefile asks of the package: the jobs, whether their results are fresh, and their requests."""

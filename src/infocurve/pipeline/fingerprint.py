@@ -1,76 +1,140 @@
-"""A hash of the code that a job really uses: its script, and what that imports, found without running it.
+"""A hash of the code that a job runs, found without running it.
 
-Only the syntax tree counts. Comments, docstrings, layout and file times can change, and nothing reruns.
+It starts from the classes and functions that the job's value holds, and follows the names that they use, one
+top-level definition at a time. Type annotations are not followed, so a job covers the kinds of model, data
+and figure that it has, and none of the others that it might have had.
 """
 
 import ast
-import hashlib
+from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache
-from importlib.machinery import PathFinder
-from importlib.util import find_spec
 from pathlib import Path
+from types import FunctionType
+from typing import Any
 
-from infocurve.errors import InputError
+from infocurve.digests import digest, file_digest, syntax_digest
 
-_SOURCE_ROOT = Path(__file__).parents[2]
+Name = tuple[str, str]  # a module, and a name in it; "" for the module as a whole
+
+_PACKAGE = Path(__file__).parents[1]
+_ANNOTATIONS = frozenset({"annotation", "returns"})
+
+
+def fingerprint(job: object) -> str:
+    return _fingerprint(frozenset(_held(job)))
 
 
 @cache
-def fingerprint(script: Path, *references: str) -> str:
-    """`references` are the `module:function` names that the job's spec holds."""
-    modules = {reference.split(":")[0] for reference in references}
-    digests = {"": _parse(script, "")[0]}
-    pending = [(name, _SOURCE_ROOT) for name in _parse(script, "")[1]]
-    pending += [(name, root_of(name)) for name in modules]
+def sources_digest() -> str:
+    """Of all the package's code, to the byte: a quick way to see that nothing was edited."""
+    return digest([file_digest(file) for file in sorted(_PACKAGE.rglob("*.py")) if file.is_file()])
+
+
+def _held(value: Any) -> Iterator[Name]:
+    if isinstance(value, list | tuple | dict):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _held(each)
+    elif isinstance(value, FunctionType):
+        yield value.__module__, value.__qualname__.split(".")[0]
+    elif _is_ours(type(value).__module__):
+        yield type(value).__module__, type(value).__name__
+        yield from _held(vars(value))
+
+
+@cache
+def _fingerprint(roots: frozenset[Name]) -> str:
+    digests: dict[Name, str] = {}
+    pending = list(roots)
     while pending:
-        name, root = pending.pop()
-        root = _SOURCE_ROOT if name.split(".")[0] == "infocurve" else root
-        if name not in digests and (file := _source(name, root)):
-            package = name if file.name == "__init__.py" else name.rpartition(".")[0]
-            digests[name], imports = _parse(file, package)
-            # Among installed libraries, a module's neighbours are not its author's code.
-            installed = root.name in {"site-packages", "dist-packages"}
-            pending += [(each, root) for each in imports if not installed or each.startswith("infocurve.")]
-    return hashlib.sha256(repr(sorted(digests.items())).encode()).hexdigest()[:16]
+        if (name := pending.pop()) not in digests:
+            digests[name], used = _definition(*name)
+            pending += used
+    return digest(sorted(item for item in digests.items() if item[1]))[:16]
 
 
-def root_of(module: str) -> Path:
-    """The folder on the import path, or the working folder, that holds `module`."""
-    top = module.split(".")[0]
-    spec = find_spec(top) or PathFinder.find_spec(top, [str(Path.cwd())])
-    if spec is None:
-        raise InputError(f"no module named {top} is installed, or is in the working folder.")
-    return Path(next(iter(spec.submodule_search_locations or [spec.origin or ""]))).parent
-
-
-def _source(module: str, root: Path) -> Path | None:
-    stem = root.joinpath(*module.split("."))
-    return next((file for file in (stem.with_suffix(".py"), stem / "__init__.py") if file.is_file()), None)
+@dataclass(frozen=True)
+class _Module:
+    definitions: dict[str, list[ast.stmt]]
+    imports: dict[str, Name]
+    effects: list[ast.stmt]  # statements that bind no name, which any use of the module runs
 
 
 @cache
-def _parse(file: Path, package: str) -> tuple[str, tuple[str, ...]]:
-    """The file's digest, and every name that it might import as a module."""
-    try:
-        tree = ast.parse(file.read_bytes())
-    except SyntaxError as error:
-        raise InputError(f"{file}, line {error.lineno}: {error.msg}.") from error
-    for node in ast.walk(tree):
-        if (
-            isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef)
-            and ast.get_docstring(node) is not None
-        ):
-            del node.body[0]
-    return hashlib.sha256(ast.unparse(tree).encode()).hexdigest(), tuple(_imports(tree, package))
+def _definition(module: str, name: str) -> tuple[str, tuple[Name, ...]]:
+    """Its digest, and what it uses. A library's name counts as that name alone."""
+    if not _is_ours(module):
+        return "library", ()
+    parsed = _parse(module)
+    if not name:
+        return "", tuple((module, each) for each in parsed.definitions)
+    if name in parsed.imports:
+        return digest(parsed.imports[name]), (parsed.imports[name],)
+    if name not in parsed.definitions:
+        return "", ((f"{module}.{name}", ""),) if _source(f"{module}.{name}") else ()
+    statements = parsed.definitions[name] + parsed.effects
+    local = dict(pair for each in statements for node in ast.walk(each) for pair in _bindings(node))
+    used = [name for each in statements for name in _uses(each, module, parsed.imports | local)]
+    return digest([syntax_digest(each, _ANNOTATIONS) for each in statements]), tuple(used)
 
 
-def _imports(tree: ast.AST, package: str) -> Iterator[str]:
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            above = package.rsplit(".", node.level - 1)[0] if node.level else ""
-            module = ".".join(filter(None, [above, node.module]))
-            yield module
-            yield from (f"{module}.{alias.name}" for alias in node.names)
+def _uses(node: ast.AST, module: str, imports: dict[str, Name]) -> Iterator[Name]:
+    match node:
+        case ast.Attribute(value=ast.Name(id=base)) if inner := _our_module(imports.get(base)):
+            yield inner, node.attr
+        case ast.Name():
+            yield from {(module, node.id), imports.get(node.id, (module, node.id))}
+        case _:
+            for field, value in ast.iter_fields(node):
+                for child in value if isinstance(value, list) else [value]:
+                    if isinstance(child, ast.AST) and field not in _ANNOTATIONS:
+                        yield from _uses(child, module, imports)
+
+
+@cache
+def _parse(module: str) -> _Module:
+    source, definitions, imports, effects = _source(module), defaultdict(list), {}, []
+    for statement in ast.parse(source.read_bytes()).body if source else []:
+        match statement:
+            case ast.Import() | ast.ImportFrom():
+                imports.update(_bindings(statement))
+            case ast.FunctionDef() | ast.ClassDef():
+                definitions[statement.name].append(statement)
+            case ast.If(test=ast.Name(id="TYPE_CHECKING")) | ast.Expr(value=ast.Constant()):
+                pass
+            case _:
+                stored = _stored_names(statement)
+                for name in stored:
+                    definitions[name].append(statement)
+                if not stored or not isinstance(statement, ast.Assign | ast.AnnAssign):
+                    effects.append(statement)
+    return _Module(dict(definitions), imports, effects)
+
+
+def _stored_names(statement: ast.stmt) -> set[str]:
+    targets = statement.targets if isinstance(statement, ast.Assign) else [statement]
+    names = (node for target in targets for node in ast.walk(target) if isinstance(node, ast.Name))
+    return {node.id for node in names if isinstance(node.ctx, ast.Store)}
+
+
+def _bindings(node: ast.AST) -> Iterator[tuple[str, Name]]:
+    """The package imports its own code only as `from infocurve.… import …`, and a test holds it to that."""
+    if isinstance(node, ast.Import):
+        yield from ((alias.asname or alias.name.split(".")[0], (alias.name, "")) for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        yield from ((alias.asname or alias.name, (str(node.module), alias.name)) for alias in node.names)
+
+
+def _our_module(name: Name | None) -> str | None:
+    return ".".join(name) if name and name[1] and _is_ours(name[0]) and _source(".".join(name)) else None
+
+
+def _is_ours(module: str) -> bool:
+    return module.split(".")[0] == _PACKAGE.name
+
+
+@cache
+def _source(module: str) -> Path | None:
+    stem = _PACKAGE.parent.joinpath(*module.split("."))
+    return next((file for file in (stem.with_suffix(".py"), stem / "__init__.py") if file.is_file()), None)

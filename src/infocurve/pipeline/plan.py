@@ -1,16 +1,26 @@
 """Which jobs a config asks for, and where their files are."""
 
 import hashlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from infocurve.config.load import Config
-from infocurve.config.schema import Classification, Images, Mlp, Published, Table, TeacherStudent
-from infocurve.data.sources import own_files, published_files
+from infocurve.config.schema import Classification, Entry, TeacherStudent
+from infocurve.data.kinds import TeacherPrior
+from infocurve.digests import content_digest, digest
 from infocurve.errors import InputError
+from infocurve.models.kinds import Factory
+from infocurve.own_code import check_reference
+from infocurve.pipeline import jobs
+from infocurve.training.blocks import AnyModule, ClassifierBlock, StudentBlock, back_ends
+from infocurve.training.noise import Symmetric
 
 # A group of experiments is aggregated into one folder. Each experiment is also a group by itself.
 GROUPS = {"": "all_figures", "controls/": "report"}
+
+Given = TypeVar("Given")
 
 
 def seeds(block: str) -> range:
@@ -34,7 +44,12 @@ class Plan:
             for name, e in self.classifiers.items()
         }
         self.datasets = {self._dataset_names[name]: e.data for name, e in self.classifiers.items()}
-        self.raw_files = {name: self._raw_files(name) for name in self.datasets}
+        self.raw_files = {
+            name: data.files(self.settings.data_dir, self.downloads) for name, data in self.datasets.items()
+        }
+        for experiment in self.classifiers.values():
+            if isinstance(experiment.model, Factory):
+                check_reference(experiment.model.kind)
 
     def members(self, group: str) -> list[str]:
         if group in GROUPS:
@@ -73,6 +88,74 @@ class Plan:
         measured = [name for name in names if self.config.experiments[name].curvature]
         return [self.results / "experiments" / name / "eigenvalues.png" for name in measured]
 
+    def classifier_block(self, name: str, noise: str, block: str) -> ClassifierBlock:
+        experiment, runs = self.classifiers[name], seeds(block)
+        return ClassifierBlock(
+            experiment=name,
+            runs=(runs.start, runs.stop),
+            model=experiment.model,
+            recipe=experiment.training,
+            noise=Symmetric(rate=float(noise)),
+            snapshots=experiment.curvature.steps if experiment.curvature else 1,
+            back_ends=back_ends(experiment.model, experiment.training),
+        )
+
+    def student_block(self, name: str, block: str) -> StudentBlock:
+        experiment, runs = self.students[name], seeds(block)
+        return StudentBlock(
+            experiment=name,
+            runs=(runs.start, runs.stop),
+            data=experiment.data,
+            model=experiment.model,
+            recipe=experiment.training,
+        )
+
+    def make_dataset(self, dataset: str) -> jobs.MakeDataset:
+        files = self.raw_files[dataset]
+        top = os.path.commonpath(files) if files else ""
+        layout = digest([str(file.relative_to(top)) for file in files])
+        return jobs.MakeDataset(data=self.datasets[dataset], layout=layout)
+
+    def write_shards(self, run: str) -> jobs.WriteShards:
+        teachers = self.students[self.settings.shards.experiment].data
+        return jobs.WriteShards(teacher=TeacherPrior(**teachers.model_dump(exclude={"train"})), seed=int(run))
+
+    def classifier_curvature(self, name: str, noise: str) -> jobs.ExtractClassifierCurvature:
+        experiment = self.classifiers[name]
+        return jobs.ExtractClassifierCurvature(
+            experiment=name,
+            model=experiment.model,
+            noise=Symmetric(rate=float(noise)),
+            validation=experiment.training.validation,
+            curvature=_required(experiment.curvature, name),
+        )
+
+    def student_curvature(self, name: str, block: str) -> jobs.ExtractStudentCurvature:
+        curvature = _required(self.students[name].curvature, name)
+        return jobs.ExtractStudentCurvature(block=self.student_block(name, block), curvature=curvature)
+
+    def describe_experiments(self, group: str, published: Config) -> jobs.DescribeExperiments:
+        entries = [
+            Entry(
+                name=name,
+                family=self.config.family[name],
+                settings=self.config.experiments[name],
+                published=published.experiments.get(name),
+            )
+            for name in self.members(group)
+        ]
+        return jobs.DescribeExperiments(entries=entries)
+
+    def aggregate_plane(self, group: str) -> jobs.AggregatePlane:
+        members = [name for name in self.members(group) if name in self.classifiers]
+        return jobs.AggregatePlane(
+            converged_below={name: self.classifiers[name].converged_below for name in members}
+        )
+
+    def write_report(self) -> jobs.WriteReport:
+        templates = content_digest(Path(__file__).parents[1] / "report/templates")
+        return jobs.WriteReport(config=self.settings, templates=str(templates))
+
     def _tables(self, name: str) -> set[str]:
         curvature = self.config.experiments[name].curvature
         if name in self.classifiers:
@@ -83,8 +166,8 @@ class Plan:
     def _folders(self, name: str) -> Iterator[str]:
         """Block b holds seeds [bS, (b + 1)S) and is named by them, so more seeds leave full blocks alone."""
         experiment = self.config.experiments[name]
-        stacked = isinstance(experiment, TeacherStudent) or isinstance(experiment.model, Mlp)
-        size = self.settings.seeds_per_job if stacked else 1
+        alone = name in self.classifiers and AnyModule() in self.classifier_block(name, "0", "0-0").back_ends
+        size = 1 if alone else self.settings.seeds_per_job
         levels = (
             [f"{noise:.12g}/" for noise in experiment.noise]
             if isinstance(experiment, Classification)
@@ -94,13 +177,8 @@ class Plan:
             for first in range(0, experiment.runs, size):
                 yield f"{level}{first}-{min(first + size, experiment.runs) - 1}"
 
-    def _raw_files(self, dataset: str) -> list[Path]:
-        match data := self.datasets[dataset]:
-            case Published():
-                found = published_files(data.kind, self.settings.data_dir) if self.settings.data_dir else []
-                return found or [self.downloads / data.kind]
-            case Images():
-                return own_files(data.path)
-            case Table():
-                return [data.path]
-        return []
+
+def _required(curvature: Given | None, name: str) -> Given:
+    if curvature is None:
+        raise InputError(f"eigenvalues need config key experiments.{name}.curvature.")
+    return curvature

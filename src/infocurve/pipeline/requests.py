@@ -7,7 +7,9 @@ import math
 from itertools import pairwise
 from typing import Any
 
-from infocurve.config.schema import Classification, DenseNet, Factory, Mlp, Spirals, TeacherStudent
+from infocurve.config.schema import Classification, TeacherStudent
+from infocurve.data.kinds import Spirals
+from infocurve.models.kinds import DenseNet, Factory, Mlp
 from infocurve.pipeline.plan import Plan, seeds
 
 _START_MINUTES, _TORCH_MB = 10, 2_000

@@ -5,6 +5,7 @@ import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,17 @@ from infocurve.storage.atomic import atomic
 FORMAT_VERSION = 1
 _KEY = b"infocurve"
 _LIBRARIES = ("numpy", "scipy", "pandas", "pyarrow", "torch", "numba")
+_JOB: ContextVar[Mapping[str, Any]] = ContextVar("job")
+
+
+@contextmanager
+def written_by(job: Mapping[str, Any]) -> Iterator[None]:
+    """Inside the block, every table records these among its `parameters`."""
+    token = _JOB.set(job)
+    try:
+        yield
+    finally:
+        _JOB.reset(token)
 
 
 @contextmanager
@@ -33,7 +45,7 @@ def table_writer(
     loaded = {name: str(sys.modules[name].__version__) for name in _LIBRARIES if name in sys.modules}
     provenance = {
         "format_version": FORMAT_VERSION,
-        "parameters": parameters or {},
+        "parameters": {**_JOB.get({}), **(parameters or {})},
         "versions": {"infocurve": version("infocurve"), **loaded},
         "device": device,
     }
@@ -102,12 +114,12 @@ def tidy(schema: pa.Schema, **columns: Any) -> pa.Table:
     return pa.table(arrays, schema=schema)
 
 
-def concatenate(paths: Iterable[str], output: str, schema: pa.Schema, spec: Mapping[str, Any]) -> None:
+def concatenate(paths: Iterable[Path], output: Path, schema: pa.Schema) -> None:
     """File to file, a block at a time."""
-    with table_writer(output, schema, spec) as writer:
+    with table_writer(output, schema) as writer:
         for path in paths:
             writer.write_table(read_table(path, schema.names))
 
 
-def gather(paths: Iterable[str], schema: pa.Schema) -> pa.Table:
+def gather(paths: Iterable[Path], schema: pa.Schema) -> pa.Table:
     return pa.concat_tables([schema.empty_table(), *(read_table(path, schema.names) for path in paths)])

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
@@ -16,7 +17,7 @@ class Aggregates:
     alpha: float
 
     @classmethod
-    def read(cls, paths: Mapping[str, str], alpha: float) -> Self:
+    def read(cls, paths: Mapping[str, Path], alpha: float) -> Self:
         return cls({name: read_table(path).to_pandas() for name, path in paths.items()}, alpha)
 
     def family(self, name: str) -> list[dict[Any, Any]]:

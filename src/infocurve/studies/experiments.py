@@ -3,14 +3,15 @@
 import json
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from infocurve.data.validation import fitted_examples
+from infocurve.config.schema import Classification, Entry, TeacherStudent
+from infocurve.data.split import fitted_examples
 from infocurve.plane.coordinates import small_sample_warning
 
 log = logging.getLogger(__name__)
@@ -38,81 +39,95 @@ _COLUMNS = {
 EXPERIMENTS = pa.schema([(name, kind) for kind, names in _COLUMNS.items() for name in names.split()])
 
 
-def describe_experiments(spec: Mapping[str, Any], datasets: list[str]) -> pa.Table:
-    """`datasets` has the file of each classification experiment, in the spec's order."""
+def describe_experiments(entries: Sequence[Entry], datasets: Sequence[Path]) -> pa.Table:
+    """`datasets` has the file of each classification experiment, in the entries' order."""
     files, rows = iter(datasets), []
-    for entry in spec["experiments"]:
-        settings = entry["settings"]
-        row = {"experiment": entry["name"], "family": entry["family"], "settings": json.dumps(settings)}
-        row |= settings | settings["model"] | settings["training"] | {"data": settings["data"]["kind"]}
+    for entry in entries:
+        ours = entry.settings
+        row = _student(ours) if isinstance(ours, TeacherStudent) else _classifier(ours, next(files))
         row |= {
-            "model": settings["model"].get("kind", "mlp"),
-            "paper_accuracy": PAPER_ACCURACY.get(entry["name"]),
+            "experiment": entry.name,
+            "family": entry.family,
+            "target": ours.target,
+            "runs": ours.runs,
+            "data": ours.data.kind,
+            "init": getattr(ours.model, "init", None),
+            "width": max(getattr(ours.model, "hidden", []), default=None),
+            "rate": ours.training.rate,
+            "validation": ours.training.validation,
+            "settings": json.dumps(ours.model_dump(mode="json")),
+            "paper_accuracy": PAPER_ACCURACY.get(entry.name),
         }
-        row["width"] = max(settings["model"].get("hidden", []), default=None)
-        row |= _student(settings) if row["data"] == "teacher" else _classifier(settings, next(files))
-        if curvature := settings["curvature"]:
-            row |= {name: curvature.get(name) for name in ("matrix", "order", "threshold")}
-            row["loss_scale"] = curvature.get("scale")
-        row["caveat"] = (
-            "; ".join(_shortfalls(settings, entry["published"], row)) if entry["published"] else ""
-        )
+        if ours.curvature:
+            row |= {"matrix": ours.curvature.matrix, "threshold": ours.curvature.threshold}
+        row["caveat"] = "; ".join(_shortfalls(entry, row["train_size"], row["test_size"]))
         if row["classes"] and (warning := small_sample_warning(row["test_size"], row["classes"])):
-            log.warning("%s: %s", entry["name"], warning)
+            log.warning("%s: %s", entry.name, warning)
         rows.append(row)
     return pa.Table.from_pylist(rows, schema=EXPERIMENTS)
 
 
-def _classifier(settings: Mapping[str, Any], dataset: str) -> dict[str, Any]:
+def _classifier(experiment: Classification, dataset: Path) -> dict[str, Any]:
     with np.load(dataset) as stored:
         classes, train, test = (len(stored[name]) for name in ("class_names", "y_train", "y_test"))
         balance = np.bincount(stored["y_test"], minlength=classes) / test
-    training = settings["training"]
-    batches = math.ceil(fitted_examples(train, training["validation"]) / training["batch_size"])
+    recipe = experiment.training
+    batches = math.ceil(fitted_examples(train, recipe.validation) / recipe.batch_size)
     return {
         "study": "plane",
+        "model": experiment.model.kind,
+        "activation": getattr(experiment.model, "activation", None),
+        "optimizer": recipe.optimizer,
+        "l1": recipe.l1,
+        "converged_below": experiment.converged_below,
         "classes": classes,
         "class_balance": balance,
-        "dataset_file": Path(dataset).name,
+        "dataset_file": dataset.name,
         "train_size": train,
         "test_size": test,
-        "steps": batches * training["epochs"],
-        "noise_low": min(settings["noise"]),
-        "noise_high": max(settings["noise"]),
+        "steps": batches * recipe.epochs,
+        "noise_low": min(experiment.noise),
+        "noise_high": max(experiment.noise),
     }
 
 
-def _student(settings: Mapping[str, Any]) -> dict[str, Any]:
-    data, switch = settings["data"], settings["training"]["switch"]
+def _student(experiment: TeacherStudent) -> dict[str, Any]:
+    data, switch, curvature = experiment.data, experiment.training.switch, experiment.curvature
     return {
         "study": "curvature",
+        "model": "mlp",
         "activation": "sigmoid",
         "optimizer": "gd",
         "classes": None,
-        "train_size": data["train"],
-        "test_size": 2 ** data["bits"] - data["train"],
-        "noise_low": min(data["noise"]),
-        "noise_high": max(data["noise"]),
-        "spread_is": data["spread_is"],
-        "switch_to": switch and switch["to"],
+        "train_size": data.train,
+        "test_size": 2**data.bits - data.train,
+        "steps": experiment.training.steps,
+        "noise_low": min(data.noise),
+        "noise_high": max(data.noise),
+        "spread_is": data.spread_is,
+        "switch_to": switch and switch.to,
+        "order": curvature and curvature.order,
+        "loss_scale": curvature and curvature.scale,
     }
 
 
-def _shortfalls(ours: Mapping[str, Any], published: Mapping[str, Any], row: Mapping[str, Any]) -> list[str]:
+def _shortfalls(entry: Entry, train_size: int, test_size: int) -> Iterator[str]:
     """How the data, the model and the training fall short of the same experiment at scale `paper`."""
-    data, found = published["data"], []
-    if row["data"] != data["kind"]:
-        found.append(_STAND_INS.get(row["data"], f"{row['data']} in place of {data['kind']}"))
-    train, test = _PUBLISHED_SIZES.get(data["kind"]) or (data.get("train"), data.get("test"))
-    for part, size, full in ("training", row["train_size"], train), ("test", row["test_size"], test):
+    ours, published = entry.settings, entry.published
+    if published is None:
+        return
+    data = published.data
+    if ours.data.kind != data.kind:
+        yield _STAND_INS.get(ours.data.kind, f"{ours.data.kind} in place of {data.kind}")
+    train, test = _PUBLISHED_SIZES.get(data.kind) or (getattr(data, "train", 0), getattr(data, "test", 0))
+    for part, size, full in ("training", train_size, train), ("test", test_size, test):
         if full and size < full:
-            found.append(f"{size:,} of {full:,} {part} examples")
-    for section, key, unit in [
-        ("data", "bits", "bits"),
-        ("model", "depth", "layers"),
-        ("training", "epochs", "epochs"),
-        ("training", "steps", "steps"),
+            yield f"{size:,} of {full:,} {part} examples"
+    for own, printed, key, unit in [
+        (ours.data, data, "bits", "bits"),
+        (ours.model, published.model, "depth", "layers"),
+        (ours.training, published.training, "epochs", "epochs"),
+        (ours.training, published.training, "steps", "steps"),
     ]:
-        if (size := ours[section].get(key, math.inf)) < (full := published[section].get(key, 0)):
-            found.append(f"{size:,} of {full:,} {unit}")
-    return found
+        if (size := getattr(own, key, math.inf)) < (full := getattr(printed, key, 0)):
+            yield f"{size:,} of {full:,} {unit}"

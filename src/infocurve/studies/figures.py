@@ -58,3 +58,5 @@ FIGURES = (
 OWN_PLANE = Plot("own_plane", "plane", grid.own_figure, grid.draw_planes)
 OWN_STUDENT = Plot("own_student", "curvature", student_run.own_figure, student_run.draw_student_run)
 OWN_EIGENVALUES = Plot("own_eigenvalues", "curvature", eigenvalues, draw_spectra)
+
+PLOTS = {plot.name: plot for plot in (*FIGURES, OWN_PLANE, OWN_STUDENT, OWN_EIGENVALUES)}

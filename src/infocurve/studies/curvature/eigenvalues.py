@@ -1,22 +1,24 @@
 """Eigenvalues and both entropies along a block of students' runs, solved for all runs at once."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 
+from infocurve.config.schema import StudentCurvature
 from infocurve.curvature.entropy import model_entropy, submanifold_entropy
 from infocurve.curvature.stacked import stacked_fisher_values, stacked_spectra
 from infocurve.data.teacher import unpack_bits
 from infocurve.devices import choose_device, describe
 from infocurve.storage.parquet import tidy, write_table
 from infocurve.storage.schemas import EIGENVALUES, ENTROPIES
-from infocurve.studies.curvature.students import StudentRun, student_runs
+from infocurve.studies.curvature.students import StudentRun
+from infocurve.training.blocks import StudentBlock
 
 log = logging.getLogger(__name__)
 SWITCH_WINDOW = (-50, 200)  # steps around the switch in which every snapshot is measured
@@ -35,31 +37,36 @@ class Points:
 
 
 def extract_curvature(
-    spec: Mapping[str, Any], inputs: Mapping[str, str], outputs: Mapping[str, str], device: str
+    block: StudentBlock,
+    runs: Iterable[StudentRun],
+    settings: StudentCurvature,
+    eigenvalues: Path,
+    entropies: Path,
+    device: str,
 ) -> None:
-    chosen = choose_device(device)
-    runs = [_points(run, spec) for run in student_runs(spec, inputs)]
-    turns = [_tabulate(measured, spec) for measured in _measure(runs, spec, chosen)]
-    for name, tables in zip(("eigenvalues", "entropies"), zip(*turns, strict=True), strict=True):
+    chosen, points = choose_device(device), [_points(run, block, settings) for run in runs]
+    turns = [
+        _tabulate(each, block.experiment, settings) for each in _measure(points, block, settings, chosen)
+    ]
+    for output, tables in zip((eigenvalues, entropies), zip(*turns, strict=True), strict=True):
         table = pa.concat_tables(tables).sort_by([("run", "ascending"), ("step", "ascending")])
-        write_table(table, outputs[name], spec, describe(chosen))
+        write_table(table, output, device=describe(chosen))
 
 
 def _measure(
-    runs: list[Points], spec: Mapping[str, Any], device: torch.device
+    runs: list[Points], block: StudentBlock, settings: StudentCurvature, device: torch.device
 ) -> Iterator[dict[str, NDArray]]:
     """Every run's first point, then every run's second, and so on. Each array has a row for each run."""
 
     def stacked(arrays: list[NDArray]) -> torch.Tensor:
         return torch.from_numpy(np.stack(arrays)).to(device, torch.float32)
 
-    settings, x = spec["curvature"], stacked([run.inputs for run in runs])
-    network = [spec["data"]["bits"], *spec["model"]["hidden"], 1], spec["model"]["sigmoid_layers"]
+    x = stacked([run.inputs for run in runs])
+    network = [block.data.bits, *block.model.hidden, 1], block.model.sigmoid_layers
     keys = {"noise": np.array([run.variance for run in runs]), "run": np.array([run.run for run in runs])}
     # The negative log-likelihood is N/2σ² times the mean squared error, and so are its eigenvalues.
-    scale = x.shape[1] / (2 * keys["noise"]) if settings["scale"] == "log_likelihood" else np.ones(len(runs))
-    options = {name: settings[name] for name in ("k", "matrix", "order")}
-    options["above"] = torch.from_numpy(settings["threshold"] / scale)
+    scale = x.shape[1] / (2 * keys["noise"]) if settings.scale == "log_likelihood" else np.ones(len(runs))
+    above = torch.from_numpy(settings.threshold / scale)
     lengths, solution = np.array([len(run.steps) for run in runs]), None
     for turn in range(lengths.max()):
         # A run with fewer points stays at its last, where the warm start makes it nearly free.
@@ -68,7 +75,17 @@ def _measure(
             stacked([run.weights[i] for run, i in at]),
             stacked([run.targets[i] for run, i in at]),
         )
-        solution = stacked_spectra(weights, x, targets, *network, **options, start=solution)
+        solution = stacked_spectra(
+            weights,
+            x,
+            targets,
+            *network,
+            k=settings.k,
+            matrix=settings.matrix,
+            order=settings.order,
+            above=above,
+            start=solution,
+        )
         spectra = {
             "values": solution.values,
             "residuals": solution.residuals,
@@ -82,21 +99,23 @@ def _measure(
         yield {name: rows[turn < lengths] for name, rows in measured.items()}
 
 
-def _tabulate(measured: dict[str, NDArray], spec: Mapping[str, Any]) -> tuple[pa.Table, pa.Table]:
+def _tabulate(
+    measured: dict[str, NDArray], experiment: str, settings: StudentCurvature
+) -> tuple[pa.Table, pa.Table]:
     """One turn's rows of the eigenvalues' table, and of the entropies'."""
-    experiment, settings, values = spec["experiment"], spec["curvature"], measured["values"]
+    values = measured["values"]
     for run in measured["run"][~measured["converged"]]:
         log.warning("Run %d of %s has eigenvalues that did not converge.", run, experiment)
     # An entropy over only some of the eigenvalues above the threshold would be too high.
-    entropy = np.where(measured["converged"], submanifold_entropy(values, settings["threshold"]), np.nan)
+    entropy = np.where(measured["converged"], submanifold_entropy(values, settings.threshold), np.nan)
     shared = {name: measured[name] for name in ("noise", "run", "step")} | {"submanifold_entropy": entropy}
     entropies = tidy(
         ENTROPIES,
         experiment=experiment,
         **shared,
-        above_threshold=(values > settings["threshold"]).sum(axis=1),
+        above_threshold=(values > settings.threshold).sum(axis=1),
         submanifold_volume=np.exp(entropy),
-        model_entropy=model_entropy(measured["fisher"], settings["delta"]),
+        model_entropy=model_entropy(measured["fisher"], settings.delta),
     )
     rank = np.arange(1, values.shape[1] + 1)
     eigenvalues = tidy(
@@ -107,16 +126,16 @@ def _tabulate(measured: dict[str, NDArray], spec: Mapping[str, Any]) -> tuple[pa
         value=values,
         residual=measured["residuals"],
     )
-    return eigenvalues.filter((np.isfinite(values) | (rank <= settings["k"])).ravel()), entropies
+    return eigenvalues.filter((np.isfinite(values) | (rank <= settings.k)).ravel()), entropies
 
 
-def _points(run: StudentRun, spec: Mapping[str, Any]) -> Points:
-    steps, switched = run.spread_steps(spec["curvature"]["steps"]), run.losses["switched"]
+def _points(run: StudentRun, block: StudentBlock, settings: StudentCurvature) -> Points:
+    steps, switched = run.spread_steps(settings.steps), run.losses["switched"]
     if switched.any():
         offsets = run.steps - switched.argmax()
         steps = sorted({*steps, *run.steps[(offsets >= SWITCH_WINDOW[0]) & (offsets <= SWITCH_WINDOW[1])]})
-    switch, rows = spec["training"]["switch"], run.rows[: run.fitted]
-    is_noisy = switched[steps] & (switch["to"] == "noisy") if switch else np.ones(len(steps), dtype=bool)
+    switch, rows = block.recipe.switch, run.rows[: run.fitted]
+    is_noisy = switched[steps] & (switch.to == "noisy") if switch else np.ones(len(steps), dtype=bool)
     clean, noisy = run.teacher.targets(rows)
     return Points(
         run.teacher.run,

@@ -1,8 +1,9 @@
 """A student's mean squared error on all the rows that it did not train on: estimated, or exact."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Self
+from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -10,13 +11,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from infocurve.data.golay import orthogonal_array
 from infocurve.data.shards import read_shards
-from infocurve.data.teacher import Teacher, unpack_bits
+from infocurve.data.teacher import Teacher, orthogonal_array, unpack_bits
 from infocurve.devices import choose_device, describe
 from infocurve.storage.parquet import tidy, write_table
 from infocurve.storage.schemas import STEPS
-from infocurve.studies.curvature.students import StudentRun, student_runs
+from infocurve.studies.curvature.students import StudentRun
+from infocurve.training.blocks import StudentBlock
 
 _LOW_BITS = 11
 
@@ -126,17 +127,23 @@ def exact_errors(
     return np.asarray(sums.cpu().numpy() / count)
 
 
-def extract_test_error(spec: Mapping[str, Any], inputs: Mapping[str, Any], output: str, device: str) -> None:
-    """Exactly, for the runs that have `shards` among the inputs; with none, from the array, for all."""
+def extract_test_error(
+    block: StudentBlock,
+    runs: Iterable[StudentRun],
+    snapshots_measured: int | None,
+    shards: list[Path],
+    output: Path,
+    device: str,
+) -> None:
+    """Exactly, for the first runs, whose `shards` are given; with none, from the array, for all."""
     chosen, tables = choose_device(device), []
-    shards = inputs.get("shards")
-    for member, run in enumerate(student_runs(spec, inputs)):
+    for member, run in enumerate(runs):
         if shards and member == len(shards):
             break
-        steps, teacher = run.spread_steps(spec["steps"]), run.teacher
+        steps, teacher = run.spread_steps(snapshots_measured), run.teacher
         snapshots = [*map(list, zip(*run.tensors_at(steps), strict=True)), _constant_predictor(run)]
         students = [
-            Student.from_snapshot(tensors, spec["model"]["sigmoid_layers"], chosen) for tensors in snapshots
+            Student.from_snapshot(tensors, block.model.sigmoid_layers, chosen) for tensors in snapshots
         ]
         if shards:
             errors = exact_errors(
@@ -148,8 +155,8 @@ def extract_test_error(spec: Mapping[str, Any], inputs: Mapping[str, Any], outpu
         columns |= {"test_mse_clean": errors[:-1, 0], "test_mse": errors[:-1, 1]}
         columns |= {"constant_mse_clean": errors[-1, 0], "constant_mse": errors[-1, 1]}
         method = "exact" if shards else "array"
-        tables.append(tidy(STEPS, experiment=spec["experiment"], test_method=method, **columns))
-    write_table(pa.concat_tables(tables), output, spec, describe(chosen))
+        tables.append(tidy(STEPS, experiment=block.experiment, test_method=method, **columns))
+    write_table(pa.concat_tables(tables), output, device=describe(chosen))
 
 
 def _constant_predictor(run: StudentRun) -> list[NDArray]:

@@ -1,6 +1,5 @@
 """For each teacher–student run: where it crossed, and where its test error was least."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,8 +7,9 @@ import pandas as pd
 import pyarrow as pa
 
 from infocurve.curvature.jeffreys import crossing_step
-from infocurve.storage.parquet import concatenate, gather, write_table
-from infocurve.storage.schemas import EIGENVALUES, ENTROPIES, RUNS, STEPS, STUDENT_LOSSES
+from infocurve.storage.schemas import RUNS, STUDENT_LOSSES
+
+SWITCHES = pa.schema(map(STUDENT_LOSSES.field, ["experiment", "run", "step", "switched"]))
 
 
 def summarise_runs(steps: pd.DataFrame, losses: pd.DataFrame) -> pa.Table:
@@ -36,15 +36,3 @@ def _summarise(curve: pd.DataFrame) -> dict[str, Any]:
         "censored": bool(crossing is None or best == last),
         "excess_error": error[last if crossing is None else crossing] / error[best] - 1,
     }
-
-
-def aggregate_curvature(
-    spec: Mapping[str, Any], inputs: Mapping[str, Any], outputs: Mapping[str, str]
-) -> None:
-    steps = gather(inputs["steps"], STEPS)
-    write_table(steps, outputs["steps"], spec)
-    for name, schema in {"eigenvalues": EIGENVALUES, "entropies": ENTROPIES}.items():
-        concatenate(inputs[name], outputs[name], schema, spec)
-    switches = pa.schema(map(STUDENT_LOSSES.field, ["experiment", "run", "step", "switched"]))
-    runs = summarise_runs(steps.to_pandas(), gather(inputs["losses"], switches).to_pandas())
-    write_table(runs, outputs["runs"], spec)

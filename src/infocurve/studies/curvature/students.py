@@ -1,18 +1,19 @@
 """A trained block of students, run by run: its teacher, its losses and its snapshots."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from infocurve.curvature.jeffreys import crossing_step
+from infocurve.data.split import fitted_examples
 from infocurve.data.teacher import Teacher
-from infocurve.data.validation import fitted_examples
 from infocurve.schedule import thin
 from infocurve.storage.parquet import read_table
 from infocurve.storage.weights import read_weights
+from infocurve.training.blocks import StudentBlock
 
 
 @dataclass(frozen=True)
@@ -36,18 +37,18 @@ class StudentRun:
         return [tensor[np.searchsorted(self.steps, steps)] for tensor in self.tensors]
 
 
-def student_runs(spec: Mapping[str, Any], inputs: Mapping[str, str]) -> Iterator[StudentRun]:
-    table = read_table(inputs["losses"]).drop_columns("experiment")
+def student_runs(block: StudentBlock, losses_file: Path, weights: Path) -> Iterator[StudentRun]:
+    table = read_table(losses_file).drop_columns("experiment")
     losses = {name: table[name].to_numpy() for name in table.column_names}
-    data, training = spec["data"], spec["training"]
-    for run, steps, tensors in read_weights(inputs["weights"]):
+    data, recipe = block.data, block.recipe
+    for run, steps, tensors in read_weights(weights):
         teacher, own = Teacher.draw(data, run), losses["run"] == run
         yield StudentRun(
             teacher,
-            teacher.training_rows(data["train"]),
-            fitted_examples(data["train"], training["validation"]),
+            teacher.training_rows(data.train),
+            fitted_examples(data.train, recipe.validation),
             {name: column[own] for name, column in losses.items()},
             steps,
             list(tensors.values()),
-            training["snapshot_every"],
+            recipe.snapshot_every,
         )

@@ -19,7 +19,7 @@ _TABLE_2 = ["cifar10_densenet", "cifar100_densenet"]
 _TABLE_3 = [200, 400, 1000]
 
 
-def write_tables(aggregates: Aggregates, folder: Path, spec: Mapping[str, Any]) -> None:
+def write_tables(aggregates: Aggregates, folder: Path) -> None:
     tables = [
         [_accuracy(aggregates, aggregates.family(name)[0]) for name in TABLE_1],
         [_accuracy(aggregates, aggregates.family(name)[0]) for name in _TABLE_2],
@@ -27,7 +27,7 @@ def write_tables(aggregates: Aggregates, folder: Path, spec: Mapping[str, Any]) 
     ]
     for number, rows in enumerate(tables, 1):
         table, stem = pd.DataFrame(rows), folder / f"plane_table{number}"
-        write_table(table, stem.with_suffix(".parquet"), spec)
+        write_table(table, stem.with_suffix(".parquet"))
         with atomic(stem.with_suffix(".csv")) as scratch:
             table.to_csv(scratch, index=False)
         with atomic(stem.with_suffix(".tex")) as scratch:

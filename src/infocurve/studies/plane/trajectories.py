@@ -1,15 +1,16 @@
-"""A block's predictions as points in the information plane."""
+"""From predictions to points in the information plane, and how each run ended. No run is dropped here."""
 
 import logging
 from collections.abc import Mapping
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from infocurve.logs.counts import PAIRS, count, parquet_batches
 from infocurve.plane.coordinates import coordinates_of_each, stack
-from infocurve.storage.parquet import concatenate, gather, open_table, read_table, tidy, write_table
+from infocurve.storage.parquet import open_table, read_table, tidy
 from infocurve.storage.schemas import CONFUSIONS, TRAJECTORY
 
 _AGAINST_CLEAN = {
@@ -20,32 +21,31 @@ _AGAINST_CLEAN = {
 }
 
 
-def extract_trajectory(
-    spec: Mapping[str, Any], inputs: Mapping[str, str], outputs: Mapping[str, str]
-) -> None:
-    losses = read_table(inputs["losses"])
+def measure_block(
+    experiment: str, estimator: str, data: Path, predictions: Path, losses_file: Path
+) -> tuple[pa.Table, pa.Table]:
+    """A block's trajectories, and its confusion tables."""
+    losses = read_table(losses_file)
     logged = {name: losses[name].to_numpy() for name in losses.column_names if name != "experiment"}
     point_of = {key: point for point, key in enumerate(zip(logged["run"], logged["step"], strict=True))}
-    with np.load(inputs["data"]) as dataset:
+    with np.load(data) as dataset:
         classes = len(dataset["class_names"])
-    with open_table(inputs["predictions"]) as file:
+    with open_table(predictions) as file:
         batches = parquet_batches(file, ["run", "step", "y_true", "y_clean", "y_pred"])
         tallies = count(batches, ["run", "step"], PAIRS, lambda key: point_of[key], lambda _, label: label)
 
     noisy, clean, noise = ([tally[number] for number in point_of.values()] for tally in tallies)
-    points = list(coordinates_of_each(noisy, classes, spec["estimator"]))
-    against_clean = list(coordinates_of_each(clean, classes, spec["estimator"]))
+    points = list(coordinates_of_each(noisy, classes, estimator))
+    against_clean = list(coordinates_of_each(clean, classes, estimator))
     measured = {name: [point[name] for point in points] for name in points[0]}
     measured |= {name: [point[same] for point in against_clean] for name, same in _AGAINST_CLEAN.items()}
     measured["noise_rate"] = [counts[rows != columns].sum() / counts.sum() for rows, columns, counts in noise]
-    trajectory = tidy(TRAJECTORY, experiment=spec["experiment"], **logged, **measured)
-    write_table(trajectory, outputs["trajectory"], spec)
+    trajectory = tidy(TRAJECTORY, experiment=experiment, **logged, **measured)
 
     cells = [np.vstack(stack(both, classes)) for both in zip(noisy, clean, strict=True)]
     keys = {name: logged[name].repeat([each.shape[1] for each in cells]) for name in ("noise", "run", "step")}
     columns = dict(zip(["label", "y_pred", "count", "count_clean"], np.hstack(cells), strict=True))
-    confusions = tidy(CONFUSIONS, experiment=spec["experiment"], **keys, **columns)
-    write_table(confusions, outputs["confusions"], spec)
+    return trajectory, tidy(CONFUSIONS, experiment=experiment, **keys, **columns)
 
 
 log = logging.getLogger(__name__)
@@ -65,9 +65,3 @@ def flag_endings(trajectories: pd.DataFrame, converged_below: Mapping[str, float
     return trajectories.assign(
         converged=finite & (final["error_clean"] <= threshold), collapsed=final["h_pred"] < COLLAPSED_BELOW
     )
-
-
-def aggregate_plane(spec: Mapping[str, Any], inputs: Mapping[str, Any], outputs: Mapping[str, str]) -> None:
-    trajectories = gather(inputs["trajectories"], TRAJECTORY).to_pandas()
-    write_table(flag_endings(trajectories, spec["converged_below"]), outputs["trajectories"], spec)
-    concatenate(inputs["confusions"], outputs["confusions"], CONFUSIONS, spec)

@@ -1,0 +1,145 @@
+"""The kinds of `data:` in a config. Each says which files it reads, and makes its data set from them.
+
+The planner imports this module, so each kind imports its reader only when it is loaded.
+"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
+
+from infocurve.data.sources import own_files, published_files
+from infocurve.section import File, Folder, HeldOut, Section
+
+if TYPE_CHECKING:
+    from infocurve.data.dataset import Dataset
+
+Channels = Annotated[int, Field(ge=1, le=3)]
+
+
+class Source(Section):
+    """A classifier's data."""
+
+    def files(self, data_dir: Path | None, downloads: Path) -> list[Path]:
+        return []
+
+    def load(self, files: list[Path]) -> "Dataset":
+        raise NotImplementedError
+
+
+class Spirals(Source):
+    kind: Literal["spirals"]
+    classes: Annotated[int, Field(ge=2, le=1_000)] = 3
+    train: Annotated[int, Field(gt=0, le=10**8)] = 50_000
+    test: Annotated[int, Field(gt=0, le=10**7)] = 2_000
+
+    def load(self, files: list[Path]) -> "Dataset":
+        from infocurve.data.synthetic import spirals
+
+        return spirals(self.classes, self.train, self.test)
+
+
+class Subset(Source):
+    train: PositiveInt | None = None
+    test: PositiveInt | None = None
+
+
+class Published(Subset):
+    kind: Literal["mnist", "cifar10", "cifar100"]
+    channels: Channels | None = None
+
+    def files(self, data_dir: Path | None, downloads: Path) -> list[Path]:
+        return (published_files(self.kind, data_dir) if data_dir else []) or [downloads / self.kind]
+
+    def load(self, files: list[Path]) -> "Dataset":
+        from infocurve.data.published import published
+
+        return published(self.kind, files, self.train, self.test, self.channels)
+
+
+class Digits(Subset):
+    kind: Literal["digits"]
+    channels: Channels | None = None
+
+    def load(self, files: list[Path]) -> "Dataset":
+        from infocurve.data.synthetic import digits
+
+        return digits(self.train, self.test, self.channels)
+
+
+class Stamped(Source):
+    kind: Literal["stamped"]
+    classes: Literal[10, 100] = 10
+    size: Annotated[int, Field(ge=8, le=64)] = 32
+    train: Annotated[int, Field(gt=0, le=100_000)] = 4_000
+    test: Annotated[int, Field(gt=0, le=100_000)] = 1_000
+
+    def load(self, files: list[Path]) -> "Dataset":
+        from infocurve.data.synthetic import stamped
+
+        return stamped(self.classes, self.size, self.train, self.test)
+
+
+class Images(Subset):
+    kind: Literal["images"]
+    path: Folder
+    size: Annotated[int, Field(gt=0, le=1024)] = 32
+    channels: Channels | None = None
+    test_share: HeldOut = 0.2
+
+    def files(self, data_dir: Path | None, downloads: Path) -> list[Path]:
+        return own_files(self.path)
+
+    def load(self, files: list[Path]) -> "Dataset":
+        from infocurve.data.images import own_images
+
+        return own_images(self.path, files, self.size, self.channels, self.test_share, self.train, self.test)
+
+
+class Table(Source):
+    kind: Literal["table"]
+    path: File
+    label: str
+    drop: list[str] = []
+    categorical: list[str] = []
+    missing: Literal["refuse", "median"] = "refuse"
+    test_share: HeldOut = 0.2
+
+    def files(self, data_dir: Path | None, downloads: Path) -> list[Path]:
+        return [self.path]
+
+    def load(self, files: list[Path]) -> "Dataset":
+        from infocurve.data.table import table
+
+        return table(files, self.label, self.drop, self.categorical, self.missing, self.test_share)
+
+
+Data = Annotated[Spirals | Published | Digits | Stamped | Images | Table, Field(discriminator="kind")]
+
+
+class TeacherPrior(Section):
+    """Each run draws a teacher of its own from this."""
+
+    kind: Literal["teacher"]
+    bits: Annotated[int, Field(ge=8, le=25)] = 25
+    hidden: PositiveInt = 5
+    weight_spread: PositiveFloat = 0.8
+    noise: tuple[NonNegativeFloat, NonNegativeFloat] = (0.2, 0.4)
+    spread_is: Literal["variance", "deviation"] = "variance"
+
+    @field_validator("noise", mode="before")
+    @classmethod
+    def _one_level_is_a_range(cls, noise: object) -> object:
+        return noise if isinstance(noise, list | tuple) else (noise, noise)
+
+
+class Teachers(TeacherPrior):
+    """A student's data: `train` rows from its teacher."""
+
+    train: Annotated[int, Field(ge=2, le=5_000)] = 50
+
+    @model_validator(mode="after")
+    def _rows_are_left_to_test_on(self) -> Self:
+        if self.train >= 2**self.bits:
+            raise ValueError(f"train must be below 2^bits = {2**self.bits}")
+        return self

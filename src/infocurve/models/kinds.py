@@ -1,0 +1,131 @@
+"""The kinds of `model:` in a config. The planner imports this module, so torch waits until one is built."""
+
+import inspect
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+from pydantic import Discriminator, Field, PositiveFloat, PositiveInt, Tag, model_validator
+
+from infocurve.errors import InputError
+from infocurve.own_code import resolve
+from infocurve.section import Arguments, Reference, Section
+from infocurve.seeds import Stream, seed
+
+if TYPE_CHECKING:
+    from torch import nn
+
+Activation = Literal["tanh", "sigmoid", "relu"]
+Shape = tuple[int, ...]
+
+
+class Architecture(Section):
+    def build(self, run: int, shape: Shape, outputs: int) -> "nn.Module":
+        """The run's initial network, on the CPU, for inputs of this shape."""
+        import torch
+
+        torch.manual_seed(seed(Stream.WEIGHTS, run))
+        return self.network(shape, outputs)
+
+    def network(self, shape: Shape, outputs: int) -> "nn.Module":
+        raise NotImplementedError
+
+
+class Mlp(Architecture):
+    kind: Literal["mlp"]
+    hidden: list[PositiveInt] = [64]
+    activation: Activation = "relu"
+    init: Literal["pytorch", "glorot"] = "pytorch"
+
+    def network(self, shape: Shape, outputs: int) -> "nn.Module":
+        from infocurve.models.mlp import mlp
+
+        return mlp(shape, outputs, self.hidden, self.activation, self.init)
+
+
+class LeNet(Architecture):
+    kind: Literal["lenet5"]
+    activation: Activation = "relu"
+
+    def network(self, shape: Shape, outputs: int) -> "nn.Module":
+        from infocurve.models.convolutional import lenet5
+
+        return lenet5(shape, outputs, self.activation)
+
+
+class DenseNet(Architecture):
+    kind: Literal["densenet"]
+    depth: Annotated[int, Field(ge=7)] = 40
+    growth: PositiveInt = 12
+    bottleneck: bool = False
+
+    @model_validator(mode="after")
+    def _three_equal_blocks(self) -> Self:
+        period = 6 if self.bottleneck else 3
+        if (self.depth - 4) % period:
+            raise ValueError(f"depth must be 4 more than a multiple of {period}, such as {4 + 6 * period}")
+        return self
+
+    def network(self, shape: Shape, outputs: int) -> "nn.Module":
+        from infocurve.models.convolutional import densenet
+
+        return densenet(shape, outputs, self.depth, self.growth, self.bottleneck)
+
+
+class Factory(Architecture):
+    """A user's function. It is also given `shape` and `classes`, if it has parameters of those names."""
+
+    kind: Reference
+    args: Arguments = {}
+
+    def build(self, run: int, shape: Shape, outputs: int) -> "nn.Module":
+        resolve(self.kind, self.args)  # before the seed is set, since importing may draw random numbers
+        return super().build(run, shape, outputs)
+
+    def network(self, shape: Shape, outputs: int) -> "nn.Module":
+        from torch import nn
+
+        factory, facts = resolve(self.kind), {"shape": shape, "classes": outputs}
+        wanted = inspect.signature(factory).parameters
+        arguments = {name: fact for name, fact in facts.items() if name in wanted} | self.args
+        try:
+            module = factory(**arguments)
+        except (TypeError, ValueError, RuntimeError, OSError) as error:
+            raise InputError(f"{self.kind} cannot be built from {arguments}: {error}") from error
+        if not isinstance(module, nn.Module):
+            raise InputError(f"{self.kind} must return a torch.nn.Module, not {type(module).__name__}.")
+        return module
+
+
+def _kind(model: Any) -> str:
+    kind = model.get("kind") if isinstance(model, dict) else getattr(model, "kind", None)
+    return "module:factory" if ":" in str(kind) else str(kind)
+
+
+Model = Annotated[
+    Annotated[Mlp, Tag("mlp")]
+    | Annotated[LeNet, Tag("lenet5")]
+    | Annotated[DenseNet, Tag("densenet")]
+    | Annotated[Factory, Tag("module:factory")],
+    Discriminator(_kind),
+]
+
+
+class Student(Architecture):
+    """The second paper's regressor."""
+
+    hidden: Annotated[list[PositiveInt], Field(min_length=1)] = [20, 12, 7]
+    sigmoid_layers: PositiveInt = 2
+    init: Literal["uniform", "pytorch", "glorot"] = "uniform"
+    init_bound: PositiveFloat = 0.8
+
+    @model_validator(mode="after")
+    def _output_is_linear(self) -> Self:
+        if self.sigmoid_layers > len(self.hidden):
+            raise ValueError(
+                f"sigmoid_layers must be at most {len(self.hidden)}, the number of hidden layers"
+            )
+        return self
+
+    def network(self, shape: Shape, outputs: int) -> "nn.Module":
+        from infocurve.models.mlp import student
+
+        return student(shape[0], self.hidden, self.sigmoid_layers, self.init, self.init_bound)

@@ -1,0 +1,310 @@
+"""Each kind of job, as a frozen value that holds every setting that decides its output, and nothing else.
+
+`run` unpacks the rule's files and calls the package. It imports what it calls itself, so that the Snakefile,
+and every other job, is spared that time.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import Field, PlainSerializer, PlainValidator
+
+from infocurve.config.schema import ClassifierCurvature, Entry, Estimator, Settings, StudentCurvature
+from infocurve.data.kinds import Data, TeacherPrior
+from infocurve.models.kinds import Model
+from infocurve.section import Section
+from infocurve.training.blocks import ClassifierBlock, Site, StudentBlock
+from infocurve.training.noise import Symmetric
+
+if TYPE_CHECKING:
+    from infocurve.studies.figures import Plot
+else:
+    Plot = Any  # the real one imports pandas and matplotlib
+
+
+@dataclass(frozen=True)
+class Files:
+    """A rule's inputs or its outputs, by their names there."""
+
+    named: dict[str, list[Path]]
+
+    def __getitem__(self, name: str) -> Path:
+        (path,) = self.named[name]
+        return path
+
+    def many(self, name: str) -> list[Path]:
+        return self.named.get(name, [])
+
+    @property
+    def each(self) -> dict[str, Path]:
+        return {name: self[name] for name in self.named}
+
+    @property
+    def all(self) -> list[Path]:
+        return [path for name in sorted(self.named) for path in self.named[name]]
+
+
+class Job(Section):
+    def run(self, inputs: Files, outputs: Files, site: Site) -> None:
+        raise NotImplementedError
+
+
+class Download(Job):
+    kind: Literal["download"] = "download"
+    name: str
+
+    def run(self, inputs: Files, outputs: Files, site: Site) -> None:
+        from infocurve.data.published import download
+
+        download(self.name, outputs["folder"])
+
+
+class MakeDataset(Job):
+    kind: Literal["make_dataset"] = "make_dataset"
+    data: Data
+    layout: str  # a digest of the files' names, since where a picture lies is its label
+
+    def run(self, inputs: Files, outputs: Files, site: Site) -> None:
+        self.data.load(inputs.many("files")).save(outputs["data"])
+
+
+class WriteShards(Job):
+    kind: Literal["write_shards"] = "write_shards"
+    teacher: TeacherPrior
+    seed: int
+
+    def run(self, inputs: Files, outputs: Files, site: Site) -> None:
+        from infocurve.data.shards import write_shards
+        from infocurve.data.teacher import Teacher
+
+        write_shards(Teacher.draw(self.teacher, self.seed), outputs["shards"])
+
+
+class TrainClassifiers(Job):
+    kind: Literal["train_classifiers"] = "train_classifiers"
+    block: ClassifierBlock
+
+    def run(self, inputs: Files, outputs: Files, site: Site) -> None:
+        from infocurve.training.classifiers import train_classifiers
+
+        train_classifiers(
+            self.block, inputs["data"], outputs["predictions"], outputs["losses"], outputs["weights"], site
+        )
+
+
+class TrainStudents(Job):
+    kind: Literal["train_students"] = "train_students"
+    block: StudentBlock
+
+    def run(self, inputs: Files, outputs: Files, site: Site) -> None:
+        from infocurve.training.students import train_students
+
+        train_students(self.block, outputs["losses"], outputs["weights"], site)
+
+
+class ExtractTrajectory(Job):
+    kind: Literal["extract_trajectory"] = "extract_trajectory"
+    experiment: str
+    estimator: Estimator
+
+    def run(self, inputs: Files, outputs: Files, site: Site) -> None:
+        from infocurve.storage.parquet import write_table
+        from infocurve.studies.plane.trajectories import measure_block
+
+        trajectory, confusions = measure_block(
+            self.experiment, self.estimator, inputs["data"], inputs["predictions"], inputs["losses"]
+        )
+        write_table(trajectory, outputs["trajectory"])
+        write_table(confusions, outputs["confusions"])
+
+
+class ExtractClassifierCurvature(Job):
+    kind: Literal["extract_classifier_curvature"] = "extract_classifier_curvature"
+    experiment: str
+    model: Model
+    noise: Symmetric
+    validation: float
+    curvature: ClassifierCurvature
+
+    def run(self, inputs: Files, outputs: Files, site: Site) -> None:
+        from infocurve.studies.plane.eigenvalues import TrainingLoss, extract_curvature
+
+        loss = TrainingLoss(self.experiment, self.model, self.noise, self.validation, inputs["data"])
+        extract_curvature(loss, self.curvature, inputs["weights"], outputs["eigenvalues"], site)
+
+
+class ExtractTestError(Job):
+    kind: Literal["extract_test_error"] = "extract_test_error"
+    block: StudentBlock
+    steps: int | None = None
+
+    def run(self, inputs: Files, outputs: Files, site: Site) -> None:
+        from infocurve.studies.curvature.errors import extract_test_error
+        from infocurve.studies.curvature.students import student_runs
+
+        runs = student_runs(self.block, inputs["losses"], inputs["weights"])
+        extract_test_error(self.block, runs, self.steps, inputs.many("shards"), outputs["steps"], site.device)
+
+
+class ExtractStudentCurvature(Job):
+    kind: Literal["extract_student_curvature"] = "extract_student_curvature"
+    block: StudentBlock
+    curvature: StudentCurvature
+
+    def run(self, inputs: Files, outputs: Files, site: Site) -> None:
+        from infocurve.studies.curvature.eigenvalues import extract_curvature
+        from infocurve.studies.curvature.students import student_runs
+
+        runs = student_runs(self.block, inputs["losses"], inputs["weights"])
+        extract_curvature(
+            self.block, runs, self.curvature, outputs["eigenvalues"], outputs["entropies"], site.device
+        )
+
+
+class DescribeExperiments(Job):
+    kind: Literal["describe_experiments"] = "describe_experiments"
+    entries: list[Entry]
+
+    def run(self, inputs: Files, outputs: Files, site: Site) -> None:
+        from infocurve.storage.parquet import write_table
+        from infocurve.studies.experiments import describe_experiments
+
+        write_table(describe_experiments(self.entries, inputs.many("datasets")), outputs["experiments"])
+
+
+class AggregatePlane(Job):
+    kind: Literal["aggregate_plane"] = "aggregate_plane"
+    converged_below: dict[str, float | None]
+
+    def run(self, inputs: Files, outputs: Files, site: Site) -> None:
+        from infocurve.storage.parquet import concatenate, gather, write_table
+        from infocurve.storage.schemas import CONFUSIONS, TRAJECTORY
+        from infocurve.studies.plane.trajectories import flag_endings
+
+        trajectories = gather(inputs.many("trajectories"), TRAJECTORY).to_pandas()
+        write_table(flag_endings(trajectories, self.converged_below), outputs["trajectories"])
+        concatenate(inputs.many("confusions"), outputs["confusions"], CONFUSIONS)
+
+
+class AggregateCurvature(Job):
+    kind: Literal["aggregate_curvature"] = "aggregate_curvature"
+
+    def run(self, inputs: Files, outputs: Files, site: Site) -> None:
+        from infocurve.storage.parquet import concatenate, gather, write_table
+        from infocurve.storage.schemas import EIGENVALUES, ENTROPIES, STEPS
+        from infocurve.studies.curvature.runs import SWITCHES, summarise_runs
+
+        steps, switches = gather(inputs.many("steps"), STEPS), gather(inputs.many("losses"), SWITCHES)
+        write_table(steps, outputs["steps"])
+        write_table(summarise_runs(steps.to_pandas(), switches.to_pandas()), outputs["runs"])
+        concatenate(inputs.many("eigenvalues"), outputs["eigenvalues"], EIGENVALUES)
+        concatenate(inputs.many("entropies"), outputs["entropies"], ENTROPIES)
+
+
+def _plot(given: "Plot | str") -> "Plot":
+    from infocurve.studies.figures import PLOTS
+
+    return PLOTS[given] if isinstance(given, str) else given
+
+
+class DrawFigure(Job):
+    kind: Literal["draw_figure"] = "draw_figure"
+    plot: Annotated[Plot, PlainValidator(_plot), PlainSerializer(lambda plot: plot.name)]
+    alpha: float
+
+    def run(self, inputs: Files, outputs: Files, site: Site) -> None:
+        from infocurve.plotting.style import save
+        from infocurve.storage.parquet import write_table
+        from infocurve.studies.aggregates import Aggregates
+
+        table = self.plot.table(Aggregates.read(inputs.each, self.alpha))
+        write_table(table, outputs["table"])
+        save(self.plot.draw(table), [outputs["png"], outputs["pdf"]])
+
+
+class WriteTables(Job):
+    kind: Literal["write_tables"] = "write_tables"
+    alpha: float
+
+    def run(self, inputs: Files, outputs: Files, site: Site) -> None:
+        from infocurve.studies.aggregates import Aggregates
+        from infocurve.studies.plane.tables import write_tables
+
+        write_tables(Aggregates.read(inputs.each, self.alpha), outputs.all[0].parent)
+
+
+class JudgeClaims(Job):
+    kind: Literal["judge_claims"] = "judge_claims"
+    estimator: Estimator
+
+    def run(self, inputs: Files, outputs: Files, site: Site) -> None:
+        from infocurve.storage.parquet import write_table
+        from infocurve.studies.judging import attrition_table, claims_table
+        from infocurve.studies.results import Results
+
+        results = Results.read(inputs.many("tables"), self.estimator)
+        write_table(claims_table(results), outputs["claims"])
+        write_table(attrition_table(results), outputs["attrition"])
+
+
+class CompareStopping(Job):
+    kind: Literal["compare_stopping"] = "compare_stopping"
+
+    def run(self, inputs: Files, outputs: Files, site: Site) -> None:
+        from infocurve.storage.atomic import atomic
+        from infocurve.storage.parquet import write_table
+        from infocurve.studies.results import Results
+        from infocurve.studies.stopping.comparison import stopping_table, with_plane
+
+        results = Results.read(inputs.many("tables"))
+        table = stopping_table(results)
+        write_table(table, outputs["table"])
+        write_table(with_plane(table, results), outputs["drawn"])
+        with atomic(outputs["csv"]) as scratch:
+            table.to_csv(scratch, index=False)
+
+
+class DrawStopping(Job):
+    kind: Literal["draw_stopping"] = "draw_stopping"
+
+    def run(self, inputs: Files, outputs: Files, site: Site) -> None:
+        from infocurve.plotting.style import save
+        from infocurve.storage.parquet import read_table
+        from infocurve.studies.stopping.drawing import draw_stopping
+
+        save(draw_stopping(read_table(inputs["table"]).to_pandas()), outputs.all)
+
+
+class WriteReport(Job):
+    kind: Literal["write_report"] = "write_report"
+    config: Settings
+    templates: str  # their digest
+
+    def run(self, inputs: Files, outputs: Files, site: Site) -> None:
+        from infocurve.report.write import write_report
+
+        write_report(self.config.model_dump(mode="json"), inputs.all, outputs["html"], outputs["markdown"])
+
+
+AnyJob = Annotated[
+    Download
+    | MakeDataset
+    | WriteShards
+    | TrainClassifiers
+    | TrainStudents
+    | ExtractTrajectory
+    | ExtractClassifierCurvature
+    | ExtractTestError
+    | ExtractStudentCurvature
+    | DescribeExperiments
+    | AggregatePlane
+    | AggregateCurvature
+    | DrawFigure
+    | WriteTables
+    | JudgeClaims
+    | CompareStopping
+    | DrawStopping
+    | WriteReport,
+    Field(discriminator="kind"),
+]

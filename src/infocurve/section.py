@@ -1,0 +1,57 @@
+"""The base of every checked, frozen value: the config's sections, and the jobs that are built from them."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    DirectoryPath,
+    Field,
+    FilePath,
+    JsonValue,
+)
+
+_EXPONENT = re.compile(r"[+-]?\d+(\.\d*)?[eE][+-]?\d+")
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        validate_default=True,
+        coerce_numbers_to_str=True,
+        defer_build=True,  # a job uses few of them
+    )
+
+
+def optional(default: Any) -> Any:
+    """A default that is left out of the section's JSON, so that adding the key renames and reruns nothing."""
+    return Field(default, exclude_if=lambda value: value == default)
+
+
+def _at_home(path: Any) -> Any:
+    return str(Path(path).expanduser()) if str(path).partition("/")[0] == "~" else path
+
+
+def _with_numbers(value: Any) -> Any:
+    """YAML reads 1e-3 as text."""
+    if isinstance(value, dict):
+        return {key: _with_numbers(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [*map(_with_numbers, value)]
+    return float(value) if _EXPONENT.fullmatch(str(value)) else value
+
+
+AT_HOME = BeforeValidator(_at_home)
+Folder = Annotated[DirectoryPath, AT_HOME]
+File = Annotated[FilePath, AT_HOME]
+Share = Annotated[float, Field(ge=0, lt=1)]
+HeldOut = Annotated[float, Field(gt=0, lt=1)]
+# A user's own `module:function`, and the keyword arguments for it.
+Reference = Annotated[str, Field(pattern=r"^\w+(\.\w+)*:\w+$")]
+Arguments = Annotated[dict[str, JsonValue], AfterValidator(_with_numbers)]

@@ -1,0 +1,124 @@
+"""A block of runs that train together in one job, and the back ends that can train it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol
+
+from pydantic import Field
+
+from infocurve.data.kinds import Teachers
+from infocurve.models.kinds import Architecture, Mlp, Model, Student
+from infocurve.section import Section
+from infocurve.training.losses import CrossEntropy
+from infocurve.training.noise import Symmetric
+from infocurve.training.recipe import Descent, Recipe
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+_FEW_WEIGHTS = 2_000  # above this, a batched matrix product beats the compiled loops
+
+
+class Networks(Protocol):
+    """A block's networks and their optimiser, as a back end holds them."""
+
+    chunk: int  # examples to evaluate at a time
+
+    def update(self, rows: "Tensor", labels: "Tensor", step: int, epoch: int) -> None:
+        """One step of the recipe on these training rows. Both tensors are (runs, batch)."""
+
+    def logits(self, x: "Tensor") -> "Tensor":
+        """(runs, classes, examples), in evaluation mode, for inputs that all runs share."""
+
+    def tensors(self) -> dict[str, "Tensor"]:
+        """Live views of the state dict, each with the runs in front."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """What the next updates depend on, beside `tensors`."""
+
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+
+class StackedWeights(Section):
+    """Many MLPs at once, each layer one batched product, on any device."""
+
+    kind: Literal["stacked"] = "stacked"
+
+    def supports(self, model: Architecture, recipe: Recipe) -> bool:
+        return isinstance(model, Mlp) and isinstance(recipe.loss, CrossEntropy)
+
+    def start(self, members: Sequence["nn.Module"], inputs: "Tensor", recipe: Recipe) -> Networks | None:
+        from infocurve.training.stacked import Ensemble
+
+        return Ensemble(members, inputs, recipe)
+
+
+class CompiledLoops(Section):
+    """The same recipes, faster still for tiny nets on a CPU."""
+
+    kind: Literal["compiled"] = "compiled"
+
+    def supports(self, model: Architecture, recipe: Recipe) -> bool:
+        return StackedWeights().supports(model, recipe)
+
+    def start(self, members: Sequence["nn.Module"], inputs: "Tensor", recipe: Recipe) -> Networks | None:
+        from infocurve.training.stacked import CompiledEnsemble
+
+        small = sum(parameter.numel() for parameter in members[0].parameters()) <= _FEW_WEIGHTS
+        return CompiledEnsemble(members, inputs, recipe) if small and inputs.is_cpu else None
+
+
+class AnyModule(Section):
+    """One `nn.Module`, with autograd and `torch.optim`."""
+
+    kind: Literal["module"] = "module"
+
+    def supports(self, model: Architecture, recipe: Recipe) -> bool:
+        return True
+
+    def start(self, members: Sequence["nn.Module"], inputs: "Tensor", recipe: Recipe) -> Networks | None:
+        from infocurve.training.module import Single
+
+        (module,) = members
+        return Single(module, inputs, recipe)
+
+
+BackEnd = Annotated[CompiledLoops | StackedWeights | AnyModule, Field(discriminator="kind")]
+
+
+def back_ends(model: Architecture, recipe: Recipe) -> list[BackEnd]:
+    """Those to try, fastest first. One's `start` may still decline a net's size or a device."""
+    fast: list[BackEnd] = [CompiledLoops(), StackedWeights()]
+    return [each for each in fast if each.supports(model, recipe)] or [AnyModule()]
+
+
+class Block(Section):
+    experiment: str
+    runs: tuple[int, int]  # from the first seed up to, but without, the second
+
+    @property
+    def seeds(self) -> range:
+        return range(*self.runs)
+
+
+class ClassifierBlock(Block):
+    model: Model
+    recipe: Recipe
+    noise: Symmetric
+    snapshots: int  # at how many of the logged steps the weights are kept
+    back_ends: list[BackEnd]
+
+
+class StudentBlock(Block):
+    data: Teachers
+    model: Student
+    recipe: Descent
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where and how a job runs. None of it reruns anything."""
+
+    device: str = "cpu"
+    checkpoint_seconds: float = 300
+    identity: str = ""  # of the job's settings, code and data: whose checkpoint may be continued

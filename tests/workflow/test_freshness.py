@@ -1,0 +1,138 @@
+"""Whatever has happened to a user's folder, a run ends as it would have in a clean one."""
+
+import os
+import random
+import shutil
+
+import pandas as pd
+import pytest
+
+pytestmark = pytest.mark.dag
+
+NET = """
+import json, sys
+from torch import nn
+from .sibling import SLOPE
+sys.path.insert(0, "lib")
+blocks = __import__("blo" + "cks")
+
+def build(shape, classes, arch):
+    drop = json.load(open(arch))["p"] + float(open("extra" + ".txt").read())
+    width = blocks.WIDTH * sys.modules["pkg"].GAIN
+    return nn.Sequential(
+        nn.Linear(shape[0], width), nn.LeakyReLU(SLOPE), nn.Dropout(drop), nn.Linear(width, classes)
+    )
+"""
+
+
+def table(version):
+    rows = random.Random(version)
+    return "a,b,label\n" + "".join(f"{rows.random():.3f},{rows.random():.3f},{n % 2}\n" for n in range(60))
+
+
+# Each file's text in version 1, 2, …. All versions have one size, so that only the content tells.
+FILES = {
+    "data.csv": table,
+    "arch.json": '{{"p": 0.{}}}'.format,
+    "extra.txt": "0.0{}".format,
+    "lib/blocks.py": "WIDTH = {}".format,
+    "pkg/__init__.py": "GAIN = {}".format,
+    "pkg/sibling.py": "SLOPE = 0.{}".format,
+}
+TARGET = "results/test/experiments/mine/plane/trajectories.parquet"
+
+
+class Project:
+    def __init__(self, checkout, state=None):
+        self.checkout, self.state = checkout, dict.fromkeys([*FILES, "epochs", "loop"], 1)
+        for name, text in {name: text(1) for name, text in FILES.items()}.items() | {("pkg/net.py", NET)}:
+            (checkout.folder / name).parent.mkdir(exist_ok=True)
+            (checkout.folder / name).write_text(text)
+        for name, version in (state or {}).items():
+            self.set(name, version)
+
+    def set(self, name, version):
+        if name in FILES:
+            path = self.checkout.folder / name
+            before = path.stat()
+            path.write_text(FILES[name](version))
+            os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+        elif name == "loop":
+            old, new = (
+                f"_order_seed(run) + epoch{' + 1' * (each - 1)})" for each in (self.state[name], version)
+            )
+            self.checkout.edit("src/infocurve/training/classifiers.py", old, new)
+        self.state[name] = version
+
+    @property
+    def config(self):
+        mine = {
+            "data": {"kind": "table", "path": "data.csv", "label": "label"},
+            "model": {"kind": "pkg.net:build", "args": {"arch": "arch.json"}},
+            "training": {"epochs": self.state["epochs"], "batch_size": 16, "rate": 0.05},
+        }
+        return {"experiments": {"mine": mine}, "select": ["mine"]}
+
+    def run(self):
+        self.checkout.run(TARGET, **self.config)
+        return pd.read_parquet(self.checkout.folder / TARGET)
+
+    def retrains(self):
+        return bool(self.checkout.planned(TARGET, **self.config)[1])
+
+
+def test_each_file_that_a_model_depends_on_retrains_it_and_a_comment_does_not(new_checkout):
+    project = Project(new_checkout())
+    project.run()
+    for name in FILES:
+        project.set(name, 2)
+        assert project.retrains(), name
+        project.set(name, 1)
+    project.checkout.edit("pkg/net.py", "import json", "# New.\nimport json")
+    assert not project.retrains()
+
+
+def test_the_cache_does_not_give_a_run_of_other_own_code(new_checkout, tmp_path):
+    first, second = (Project(new_checkout(name, SNAKEMAKE_OUTPUT_CACHE=str(tmp_path / "c"))) for name in "ab")
+    second.set("lib/blocks.py", 2)
+    assert not first.run().equals(second.run())
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.acceptance) for seed in range(1, 6))]
+)
+def test_after_random_edits_a_run_equals_a_clean_one(new_checkout, seed):
+    chance, project = random.Random(seed), Project(new_checkout())
+    folder = project.checkout.folder
+    project.run()
+    shutil.copytree(folder / "results", folder / "old")
+
+    def edit():
+        name = chance.choice(sorted(project.state))
+        project.set(name, project.state[name] % 3 + 1)
+
+    def results():
+        return sorted(path for path in (folder / "results/test").rglob("*.*") if path.is_file())
+
+    def scramble_times():
+        for path in results():
+            os.utime(path, (0, chance.uniform(1e9, 3e9)))
+
+    def restore_an_old_file():
+        old = chance.choice(sorted((folder / "old").rglob("*.parquet*")))
+        shutil.copy2(old, folder / "results" / old.relative_to(folder / "old"))
+
+    def lose_a_file():
+        chance.choice(results()).unlink()
+
+    def lose_the_metadata():
+        shutil.rmtree(folder / ".snakemake", ignore_errors=True)
+
+    for turn in range(2 if seed == 0 else 3):
+        for event in (
+            edit,
+            *chance.sample([scramble_times, restore_an_old_file, lose_a_file, lose_the_metadata], 2),
+        ):
+            event()
+        clean = Project(new_checkout(f"clean{turn}"), project.state)
+        pd.testing.assert_frame_equal(project.run(), clean.run(), check_exact=True)
