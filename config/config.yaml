@@ -6,6 +6,7 @@ select: []
 results_dir: results
 data_dir: null
 device: auto
+jobs_per_gpu: 2
 seeds_per_job: 100
 checkpoint_seconds: 300
 

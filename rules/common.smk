@@ -11,7 +11,8 @@ from infocurve.pipeline import jobs
 from infocurve.pipeline.allocator import KEEP_FREED_MEMORY
 from infocurve.pipeline.plan import Plan
 from infocurve.pipeline.requests import Requests
-from infocurve.pipeline.runner import Order, errors_since
+from infocurve.pipeline.runner import Order, remarks_since
+from infocurve.pipeline.workers import by_name, start_workers
 from infocurve.studies import figures
 
 STARTED = time.time()
@@ -48,11 +49,13 @@ if workflow.is_main_process:
 
 
 onsuccess:
+    for line in remarks_since(LOGS, STARTED, "warning"):
+        print(line, file=sys.stderr)
     logger.info(f"infocurve: the results are in {RESULTS}")
 
 
 onerror:
-    for line in errors_since(LOGS, STARTED):
+    for line in remarks_since(LOGS, STARTED, "error"):
         print(line, file=sys.stderr)
 
 

@@ -37,6 +37,7 @@ rule extract_classifier_curvature:
         cpus=one_per_thread,
         gpu=GPUS,
         device=settings.device,
+        jobs_per_gpu=settings.jobs_per_gpu,
         runtime=requests.minutes,
         mem_mb=requests.megabytes,
     params:
@@ -60,6 +61,7 @@ rule extract_array_error:
         cpus=one_per_thread,
         gpu=GPUS,
         device=settings.device,
+        jobs_per_gpu=settings.jobs_per_gpu,
         runtime=requests.minutes,
         mem_mb=requests.megabytes,
     params:
@@ -85,6 +87,7 @@ rule extract_exact_error:
         cpus=one_per_thread,
         gpu=GPUS,
         device=settings.device,
+        jobs_per_gpu=settings.jobs_per_gpu,
         runtime=requests.exact_minutes,
         mem_mb=requests.megabytes,
     params:
@@ -113,6 +116,7 @@ rule extract_student_curvature:
         cpus=one_per_thread,
         gpu=GPUS,
         device=settings.device,
+        jobs_per_gpu=settings.jobs_per_gpu,
         runtime=requests.minutes,
         mem_mb=requests.megabytes,
     params:

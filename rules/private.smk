@@ -22,7 +22,7 @@ async def force_stale_jobs(dag, *arguments, original=DAG.update_needrun, **optio
         for job in dag.jobs:
             if "order" in job.rule.params.keys() and job.rule.name != "download":
                 order = json.loads(job.params.order)
-                files = files_of(job.input).all, files_of(job.output).all
+                files = (files_of(by_name(each)).all for each in (job.input, job.output))
                 if why := auditor.why_stale(order["settings"], order["code"], *files):
                     dag.forcefiles.update(job.output)
                     reasons[job.rule.name, why] += 1
@@ -42,3 +42,5 @@ onstart:
     # tenth of the CPU, and no job here starts fast enough to reach the limit.
     del workflow.scheduler.job_rate_limiter  # an error, if it has been renamed
     workflow.scheduler.job_rate_limiter = None
+    if workflow.local_exec:
+        start_workers()

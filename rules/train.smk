@@ -1,4 +1,4 @@
-# `device` and `checkpoint_seconds` are resources, so that changing them retrains nothing.
+# Where and how a job runs is in its resources, so that changing it retrains nothing.
 
 
 rule train_classifier:
@@ -18,6 +18,7 @@ rule train_classifier:
         cpus=one_per_thread,
         gpu=GPUS,
         device=settings.device,
+        jobs_per_gpu=settings.jobs_per_gpu,
         runtime=requests.minutes,
         mem_mb=requests.megabytes,
         checkpoint_seconds=settings.checkpoint_seconds,
@@ -44,6 +45,7 @@ rule train_student:
         cpus=one_per_thread,
         gpu=GPUS,
         device=settings.device,
+        jobs_per_gpu=settings.jobs_per_gpu,
         runtime=requests.minutes,
         mem_mb=requests.megabytes,
         checkpoint_seconds=settings.checkpoint_seconds,

@@ -1,8 +1,8 @@
 from typing import TYPE_CHECKING
 
-from infocurve.pipeline.runner import run_script
+from infocurve.pipeline.workers import run_script
 
 if TYPE_CHECKING:
     from snakemake.iocontainers import snakemake
 
-run_script(snakemake)
+raise SystemExit(run_script(snakemake))

@@ -105,6 +105,7 @@ class Settings(Section):
     results_dir: Annotated[str, Field(min_length=1, pattern=r"^[^{}]*$"), AT_HOME]
     data_dir: Folder | None
     device: Literal["auto", "cpu", "cuda"]
+    jobs_per_gpu: PositiveInt
     seeds_per_job: PositiveInt
     checkpoint_seconds: PositiveInt
     plane: Plane

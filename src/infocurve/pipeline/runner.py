@@ -4,18 +4,23 @@ import gc
 import logging
 import os
 import resource
+import signal
 import sys
 import time
+import warnings
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from infocurve import own_code
 from infocurve.digests import content_digest, digest
 from infocurve.errors import InputError
+from infocurve.gpus import turn_on_a_gpu
 from infocurve.pipeline.cache import Cache
 from infocurve.pipeline.fingerprint import fingerprint, sources_digest
 from infocurve.pipeline.freshness import Identity, Record, data_digest
 from infocurve.pipeline.jobs import AnyJob, Files
+from infocurve.pipeline.workers import Call
 from infocurve.section import Section
 from infocurve.storage.atomic import remove_leftovers
 from infocurve.training.blocks import Site
@@ -41,32 +46,29 @@ class Order(Section):
         )
 
 
-def files_of(named: Any) -> Files:
-    """From a rule's `input` or `output`."""
-    return Files(
-        {
-            name: [*map(Path, [paths] if isinstance(paths, str) else paths)]
-            for name, paths in named.items()
-            if paths
-        }
-    )
+def files_of(named: dict[str, list[str]]) -> Files:
+    return Files({name: [*map(Path, paths)] for name, paths in named.items()})
 
 
-def run_script(snakemake: Any) -> None:
+def answer(call: Call) -> int:
+    """Carry out a job in this process, and return its exit status."""
     # Importing torch makes a million lasting objects. Searching them for garbage takes a second a job.
     gc.set_threshold(200_000)
-    _start_log(snakemake.log[0])
-    started, resources = time.monotonic(), snakemake.resources
-    site = Site(resources.get("device", "cpu"), resources.get("checkpoint_seconds", Site.checkpoint_seconds))
+    _start_log(call.log)
+    site = Site(call.device or "cpu", call.checkpoint_seconds)
     try:
-        order = Order.model_validate_json(snakemake.params.order)
-        worked = carry_out(order, files_of(snakemake.input), files_of(snakemake.output), site)
-    except InputError as error:
-        log.error("error: %s", error)
-        sys.exit(1)
-    except Exception:
-        log.exception("%s failed.", snakemake.rule)
-        sys.exit(1)
+        with nullcontext() if site.device == "cpu" else turn_on_a_gpu(call.jobs_per_gpu):
+            started, order = time.monotonic(), Order.model_validate_json(call.order)
+            worked = carry_out(order, files_of(call.inputs), files_of(call.outputs), site)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except SystemExit as stop:
+        return stop.code if isinstance(stop.code, int) and stop.code else 1
+    except Exception as error:
+        if not isinstance(error, InputError):
+            log.info("", exc_info=True)
+        log.error("error: %s", _cause(error))
+        return 1
     usage = resource.getrusage(resource.RUSAGE_SELF)
     log.info(
         "%s in %.1f s, with %.1f s of CPU and %.0f MiB at the peak.",
@@ -76,6 +78,24 @@ def run_script(snakemake: Any) -> None:
         usage.ru_maxrss * _BYTES_PER_RSS_UNIT / 2**20,
     )
     gc.freeze()
+    return 0
+
+
+def _cause(error: Exception) -> str:
+    said = str(error).partition("\n")[0]
+    if isinstance(error, InputError):
+        return str(error)
+    if "CUDA" in said and "out of memory" in said:
+        return (
+            "the GPU ran out of memory. Lower training.batch_size, curvature.batch_size, seeds_per_job or"
+            f" jobs_per_gpu. ({said})"
+        )
+    if isinstance(error, MemoryError) or "can't allocate memory" in said:
+        return (
+            "the job ran out of memory. Lower training.batch_size, curvature.batch_size or seeds_per_job, or"
+            f" run fewer jobs at a time. ({said})"
+        )
+    return f"{type(error).__name__}: {said}"
 
 
 def carry_out(order: Order, inputs: Files, outputs: Files, site: Site) -> bool:
@@ -106,13 +126,17 @@ def _start_log(path: str) -> None:
     terminal = logging.StreamHandler()
     terminal.setLevel(logging.WARNING)
     logging.basicConfig(format="%(message)s", handlers=[logging.FileHandler(path), terminal])
-    logging.captureWarnings(True)
+    warnings.showwarning = lambda message, *_: log.warning("warning: %s", message)
     logging.raiseExceptions = False  # on a full disk the log fails too, and must not bury the message
     log.setLevel(logging.INFO)
 
 
-def errors_since(logs: Path, started: float) -> list[str]:
-    """The distinct messages with which jobs have stopped. Snakemake's own report buries them."""
-    recent = (each for each in logs.rglob("*.log") if each.stat().st_mtime >= started)
-    lines = (line for each in recent for line in each.read_text(encoding="utf-8").splitlines())
-    return sorted({line for line in lines if line.startswith("error: ")})
+def remarks_since(logs: Path, started: float, kind: str) -> list[str]:
+    """The distinct errors, or warnings, of a run's jobs, each with a log. Snakemake's report buries them."""
+    found: dict[str, Path] = {}
+    for file in sorted(logs.rglob("*.log")):
+        if file.stat().st_mtime >= started:
+            for line in file.read_text(encoding="utf-8", errors="replace").splitlines():
+                if line.startswith(f"{kind}: "):
+                    found.setdefault(line, file)
+    return [f"{line}\n  (log: {file})" for line, file in found.items()]

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -19,8 +20,13 @@ from infocurve.storage.atomic import atomic
 
 FORMAT_VERSION = 1
 _KEY = b"infocurve"
-_LIBRARIES = ("numpy", "scipy", "pandas", "pyarrow", "torch", "numba")
+_LIBRARIES = ("infocurve", "numpy", "scipy", "pandas", "pyarrow", "numba")
 _JOB: ContextVar[Mapping[str, Any]] = ContextVar("job")
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {name: version(name) for name in _LIBRARIES}
 
 
 @contextmanager
@@ -42,11 +48,11 @@ def table_writer(
     **encoding: Any,
 ) -> Iterator[pq.ParquetWriter]:
     """Write a table in pieces. The file appears when the block ends."""
-    loaded = {name: str(sys.modules[name].__version__) for name in _LIBRARIES if name in sys.modules}
+    torch = {"torch": str(sys.modules["torch"].__version__)} if "torch" in sys.modules else {}
     provenance = {
         "format_version": FORMAT_VERSION,
         "parameters": {**_JOB.get({}), **(parameters or {})},
-        "versions": {"infocurve": version("infocurve"), **loaded},
+        "versions": _versions() | torch,
         "device": device,
     }
     schema = schema.with_metadata({_KEY: json.dumps(provenance, sort_keys=True)})

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from infocurve.curvature.jeffreys import gaussian_log_likelihood
-from infocurve.data.validation import fitted_examples
+from infocurve.data.split import fitted_examples
 from infocurve.plotting.style import (
     BLUE,
     GREEN,

@@ -1,0 +1,187 @@
+"""Jobs forked from a process that has imported the libraries already.
+
+Importing torch, pandas and matplotlib takes longer than most jobs' own work. So a local run keeps two idle
+processes, one with torch and one without, and a job's script hands its call to one of them. A job
+on a GPU, on several threads or in another environment is run by its script, as on a cluster.
+"""
+
+import atexit
+import gc
+import json
+import os
+import select
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from infocurve.gpus import visible_gpus
+from infocurve.pipeline.fingerprint import sources_digest
+
+_FOLDER, _PYTHON = "INFOCURVE_WORKERS", "INFOCURVE_WORKERS_PYTHON"
+_ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL", "NUMEXPR")}
+
+
+@dataclass(frozen=True)
+class Call:
+    """All that a job takes from its script's `snakemake`."""
+
+    order: str
+    inputs: dict[str, list[str]]
+    outputs: dict[str, list[str]]
+    log: str
+    device: str | None  # None for a job without torch
+    checkpoint_seconds: float
+    jobs_per_gpu: int
+
+
+def by_name(files: Any) -> dict[str, list[str]]:
+    """From a rule's `input` or `output`."""
+    return {name: [*map(str, [each] if isinstance(each, str) else each)] for name, each in files.items()}
+
+
+def run_script(snakemake: Any) -> int:
+    """Carry out a rule's job, and return its exit status."""
+    resources = snakemake.resources
+    call = Call(
+        snakemake.params.order,
+        by_name(snakemake.input),
+        by_name(snakemake.output),
+        snakemake.log[0],
+        resources.get("device"),
+        resources.get("checkpoint_seconds", 300),
+        resources.get("jobs_per_gpu", 1),
+    )
+    if (
+        os.environ.get(_PYTHON) == sys.executable
+        and snakemake.threads == 1
+        and (call.device in (None, "cpu") or not visible_gpus())  # CUDA does not survive a fork
+        and json.loads(call.order)["sources"] == sources_digest()
+    ):
+        with socket.socket(socket.AF_UNIX) as connection:
+            if not connection.connect_ex(f"{os.environ[_FOLDER]}/{'torch' if call.device else 'tables'}"):
+                return _hand_over(call, connection)
+    from infocurve.pipeline.runner import answer
+
+    return answer(call)
+
+
+def _hand_over(call: Call, connection: socket.socket) -> int:
+    socket.send_fds(connection, [b"."], [sys.stdout.fileno(), sys.stderr.fileno()])
+    connection.sendall(json.dumps([asdict(call), dict(os.environ)]).encode() + b"\n")
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal sends it to the worker too
+    signal.signal(signal.SIGTERM, lambda *_: connection.send(b"T"))
+    if status := connection.recv(1):
+        return status[0]
+    with Path(call.log).open("a", encoding="utf-8") as log:
+        print("error: a job was killed, or crashed. The usual cause is too little memory.", file=log)
+    return 1
+
+
+def start_workers() -> None:
+    """For the rest of this process's life. Each imports nothing until its first job."""
+    folder = tempfile.mkdtemp(prefix="infocurve-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    for kind in _PRELOADS:
+        with socket.socket(socket.AF_UNIX) as listener:
+            try:
+                listener.bind(f"{folder}/{kind}")
+            except OSError:  # TMPDIR is too long a path for a socket
+                return
+            listener.listen(1024)
+            command = [sys.executable, "-P", "-m", __name__, kind, str(listener.fileno())]
+            environment = os.environ | _ONE_THREAD
+            worker = subprocess.Popen(
+                command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], env=environment
+            )
+            atexit.register(worker.communicate)  # which closes its input, and so ends it
+    os.environ.update({_FOLDER: folder, _PYTHON: sys.executable})
+
+
+def _preload_tables() -> None:
+    import matplotlib.backends.backend_agg
+    import matplotlib.backends.backend_pdf  # noqa: F401
+    import pandas  # noqa: F401
+    import scipy.special  # noqa: F401
+
+
+def _preload_torch() -> None:
+    import numba
+    import pandas  # noqa: F401
+    import torch
+
+    # Both load most of themselves on first use.
+    torch.optim.SGD([torch.zeros(1)])
+    numba.njit(lambda: 0)()
+
+
+_PRELOADS: dict[str, Callable[[], None]] = {"tables": _preload_tables, "torch": _preload_torch}
+
+
+def _serve(preload: Callable[[], None], listener: socket.socket) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.disable()
+    ready = False
+    while sys.stdin not in select.select([sys.stdin, listener], [], [])[0]:
+        if not ready:
+            preload()
+            import pyarrow.parquet  # noqa: F401
+
+            from infocurve.pipeline.runner import Order
+
+            Order.model_rebuild()
+            gc.freeze()
+            ready = True
+        with listener.accept()[0] as connection:
+            if not os.fork():
+                listener.close()
+                try:
+                    _work(connection)
+                finally:
+                    os._exit(1)
+        _reap(os.WNOHANG)
+    _reap(0)  # so that whoever times the run is told of the jobs' CPU time
+
+
+def _reap(options: int) -> None:
+    try:
+        while os.waitpid(-1, options)[0]:
+            pass
+    except ChildProcessError:
+        pass
+
+
+def _work(connection: socket.socket) -> None:
+    import numpy as np
+
+    from infocurve.pipeline.runner import answer
+
+    for stream, descriptor in enumerate(socket.recv_fds(connection, 1, 2)[1], 1):
+        os.dup2(descriptor, stream)
+    call, environment = json.loads(connection.makefile("rb").readline())
+    os.environ.update(environment)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    np.random.seed()  # noqa: NPY002 (or a user's unseeded draws would be the same in every job)
+    gc.enable()
+
+    def follow_the_script() -> None:
+        while connection.recv(1):
+            os.kill(os.getpid(), signal.SIGTERM)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    threading.Thread(target=follow_the_script, daemon=True).start()
+    status = answer(Call(**call))
+    sys.stdout.flush()
+    connection.send(bytes([status % 256]))
+
+
+if __name__ == "__main__":
+    _serve(_PRELOADS[sys.argv[1]], socket.socket(fileno=int(sys.argv[2])))
+    os._exit(0)
