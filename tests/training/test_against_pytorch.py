@@ -110,6 +110,25 @@ def test_lenet_follows_a_plain_loop():
     compare(block, digits(train=40, test=20), steps=6)
 
 
+def test_bfloat16_follows_a_plain_loop_under_autocast():
+    training = {"epochs": 2, "batch_size": 40, "optimizer": "sgd", "min_rate": None, "precision": "bfloat16"}
+    block, dataset = classifier_block(extends="mnist", training=training), digits(train=40, test=20)
+    learner, model = Classifiers(block, dataset, CPU), block.model.build(0, (1, 28, 28), 10)
+    x, y = torch.from_numpy(dataset.inputs()[0]), torch.from_numpy(dataset.y_train)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    for step in range(2):
+        learner.update(step)
+        rows = batch_order(0, step, 40)
+        optimizer.zero_grad()
+        with torch.autocast("cpu", torch.bfloat16):
+            logits = model(x[rows])
+        nn.functional.cross_entropy(logits.float(), y[rows]).backward()
+        optimizer.step()
+    ours = {name: tensor[0] for name, tensor in learner.networks.tensors().items()}
+    assert_close(ours, dict(model.state_dict()), rtol=0, atol=0)
+    assert block.model_dump()["recipe"]["precision"] == "bfloat16"
+
+
 def test_densenet_follows_a_plain_loop():
     training = {"epochs": 2, "batch_size": 16}
     block = classifier_block(extends="cifar100_densenet", model={"depth": 10}, training=training)

@@ -83,7 +83,7 @@ def _uses(node: ast.AST, module: str, imports: dict[str, Name]) -> Iterator[Name
     match node:
         case ast.Attribute(value=ast.Name(id=base)) if inner := _our_module(imports.get(base)):
             yield inner, node.attr
-        case ast.Name():
+        case ast.Name(ctx=ast.Load()):
             yield from {(module, node.id), imports.get(node.id, (module, node.id))}
         case _:
             for field, value in ast.iter_fields(node):
@@ -94,7 +94,9 @@ def _uses(node: ast.AST, module: str, imports: dict[str, Name]) -> Iterator[Name
 
 @cache
 def _parse(module: str) -> _Module:
-    source, definitions, imports, effects = _source(module), defaultdict(list), {}, []
+    source, effects = _source(module), []
+    definitions: dict[str, list[ast.stmt]] = defaultdict(list)
+    imports: dict[str, Name] = {}
     for statement in ast.parse(source.read_bytes()).body if source else []:
         match statement:
             case ast.Import() | ast.ImportFrom():

@@ -45,7 +45,9 @@ class StackedWeights(Section):
     kind: Literal["stacked"] = "stacked"
 
     def supports(self, model: Architecture, recipe: Recipe) -> bool:
-        return isinstance(model, Mlp) and isinstance(recipe.loss, CrossEntropy)
+        return (
+            isinstance(model, Mlp) and isinstance(recipe.loss, CrossEntropy) and recipe.precision == "float32"
+        )
 
     def start(self, members: Sequence["nn.Module"], inputs: "Tensor", recipe: Recipe) -> Networks | None:
         from infocurve.training.stacked import Ensemble

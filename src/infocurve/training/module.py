@@ -1,5 +1,6 @@
 """The general back end: one `nn.Module`, trained as a PyTorch user would."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -23,7 +24,8 @@ class Single:
         if not self._module.training:
             self._module.train()
         try:
-            logits = self._module(self._inputs.index_select(0, rows[0]))
+            with self._precision():
+                logits = self._module(self._inputs.index_select(0, rows[0])).to(self._inputs.dtype)
         except ValueError as error:  # batch norm's complaint about a batch of one
             raise InputError(
                 f"the model refused a batch of {rows.shape[1]}: {error}. Change batch_size."
@@ -35,6 +37,12 @@ class Single:
                 self._recipe.add_penalty(parameter.grad, parameter.data)
         self._optimizer.param_groups[0]["lr"] = self._recipe.rate_in(epoch)
         self._optimizer.step()
+
+    def _precision(self) -> AbstractContextManager[Any]:
+        """Of a training step's forward pass. Weights, the loss and everything that is logged stay float32."""
+        if self._recipe.precision == "float32":
+            return nullcontext()
+        return torch.autocast(self._inputs.device.type, torch.bfloat16)
 
     @torch.no_grad()
     def logits(self, x: Tensor) -> Tensor:

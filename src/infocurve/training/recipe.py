@@ -31,6 +31,7 @@ class Recipe(Section):
     log_ratio: Annotated[float, Field(gt=1)] = 1.2
     loss_examples: PositiveInt | None = 2_000
     loss: Loss = optional(CrossEntropy())
+    precision: Literal["float32", "bfloat16"] = optional("float32")
 
     def rate_in(self, epoch: int) -> float:
         """γ = max(γmax · 0.6^epoch, γmin), from the first paper's Appendix C. Constant without a γmin."""
