@@ -1,4 +1,4 @@
-"""Coordinates from a Parquet log of 20 million predictions."""
+"""Coordinates from a Parquet log of 20 million predictions, and from JSON Lines beside CSV."""
 
 import tempfile
 from collections.abc import Iterator
@@ -40,3 +40,10 @@ def cases() -> Iterator[Case]:
         write_log(path, runs=40, steps=50, examples=10_000, classes=CLASSES)
         peers = {"pandas + scikit-learn": partial(by_groups, path)}
         yield Case("plane", partial(infocurve.trajectory, path, intervals=False), peers, agree)
+
+        write_log(path, runs=4, steps=25, examples=10_000, classes=CLASSES)
+        log, lines, csv = pd.read_parquet(path), path.with_suffix(".jsonl"), path.with_suffix(".csv")
+        log.to_json(lines, orient="records", lines=True)
+        log.to_csv(csv, index=False)
+        read = partial(infocurve.trajectory, intervals=False)
+        yield Case("json_lines", partial(read, lines), {"the same log as CSV": partial(read, csv)}, agree)

@@ -11,6 +11,7 @@ dependencies:
       - mlxtend==0.25.0
       - numba==0.68.1
       - numpy==2.4.6
+      - openpyxl==3.1.5
       - pandas==3.1.2
       - pillow==13.0.0
       - pulp==3.3.2

@@ -57,6 +57,19 @@ def test_json_is_alone_on_stdout_and_torch_is_never_imported(infocurve, tmp_path
     assert "torch" not in imported
 
 
+def test_a_miscoded_log_is_named_and_the_flags_settle_it(infocurve, tmp_path):
+    (tmp_path / "log").mkdir()
+    pd.DataFrame({"y_true": [1, 2, -1] * 40, "y_pred": [0, 1, 0] * 40}).to_parquet(tmp_path / "log/a.parquet")
+    command = "plane", "log", "--out", "log", "--ignore-label=-1"
+    assert "--pred-offset=1" in infocurve(*command).stderr
+    result = infocurve(*command, "--pred-offset=1")
+    assert (result.stderr, "80 examples" in result.stdout, "Final error: 0.00%" in result.stdout) == (
+        "",
+        True,
+        True,
+    )
+
+
 def test_flags_reach_the_computation_on_an_ascii_terminal(infocurve, tmp_path):
     flags = [
         "--true-column",

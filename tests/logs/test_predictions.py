@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import json
 from decimal import Decimal
 
 import numpy as np
@@ -19,7 +20,8 @@ from infocurve.logs import cells, counts, formats, predictions
 from infocurve.storage import schemas
 from infocurve.storage.parquet import write_table
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*examples are few")
+# LOG has a class that is only a label, and one that is only a prediction.
+pytestmark = pytest.mark.filterwarnings("ignore:.*(examples are few|<b> is never predicted)")
 
 RNG = np.random.default_rng(0)
 LOG = pd.DataFrame(
@@ -56,6 +58,13 @@ def arrays(**content):
         return folder / "log.npz"
 
     return write
+
+
+def workbook(folder):
+    with pd.ExcelWriter(folder / "log.xlsx") as book:
+        pd.DataFrame({"about": ["an experiment"]}).to_excel(book, sheet_name="notes")
+        LOG.to_excel(book, sheet_name="log", index=False, startrow=2, startcol=1)
+    return folder / "log.xlsx"
 
 
 def assert_matches_scikit_learn(point, y_true, y_pred):
@@ -110,6 +119,16 @@ FORMS = {
     "gzip": text(gzip.compress(CSV.encode()), "log.csv.gz"),
     "a name like a pattern": text(CSV, "[a]*'?.csv"),
     "JSON Lines": text(JSON_LINES, "log.jsonl"),
+    "JSON Lines called .json": text(JSON_LINES, "log.json"),
+    **{
+        f"JSON, pandas' {layout}": text(LOG.to_json(orient=layout, indent=indent), "log.json")
+        for layout, indent in {"records": 0, "columns": 2, "index": 0, "split": 0, "table": 2}.items()
+    },
+    "an indented JSON array called .jsonl": text(LOG.to_json(orient="records", indent=1), "log.jsonl"),
+    "a JSON object of arrays": text(json.dumps(LOG.to_dict("list") | {"notes": [1, 2]}), "log.json"),
+    "spaces": text("# " + CSV.replace(",", " "), "log.txt"),
+    "aligned by spaces": text("Predictions in March\n" + LOG.to_string(index=False), "log.txt"),
+    "workbook": workbook,
     "Parquet": parquet(LOG),
     "Parquet of categories": parquet(LOG.astype("category")),
     "Parquet of string views": parquet(
@@ -128,7 +147,7 @@ def test_every_form_gives_the_same_table(tmp_path, monkeypatch, form):
     for module, size in [
         (counts, "BATCH_ROWS"),
         (formats, "BATCH_ROWS"),
-        (formats, "JSON_ROWS"),
+        (formats, "BLOCK_BYTES"),
         (npz, "BATCH_ROWS"),
     ]:
         monkeypatch.setattr(module, size, 37)
@@ -152,12 +171,45 @@ def test_every_form_gives_the_same_table(tmp_path, monkeypatch, form):
         arrays(y_true=np.eye(2)[[1, 0, 1]], probabilities=[[0.1, 0.9], [0.6, 0.4], [1, 0]]),
         arrays(y_true=[1, 0, 1], probabilities=[0.9, 0.1, 0.4]),
         arrays(y_true=[1, 0, 1], logits=[[0.3], [-1], [-2]], step=0),
+        text("y_true;y_pred\n1,0;1\n0,0;0\n1,0;0\n"),
+        text("y_true,prob_0,prob_1\n1,.1,.9\n0,.6,.4\n1,1,0\n"),
+        text("Logit[1];y_true;Logit[0]\n2,5;1;-1\n0,25;0;0,5\n-3;1;-2\n"),
+        text("y_true,PROB_DOG,PROB_CAT\ndog,.9,.1\ncat,.4,.6\ndog,0,1\n"),
+        text("y_true,a cat_score,dog_score\ndog,1,9\na cat,6,4\ndog,1,0\n"),
+        text("y_true,p1,p2\n2,.1,.9\n1,.6,.4\n2,1,0\n"),
+        text("y_true,y_prob\n1,.9\n0,.4\n1,.1\n"),
+        text('y_true,probs\n1,"[0.1, 0.9]"\n0,[0.6 0.4]\n1,[1. 0.]\n'),
+        text(
+            '{"y_true":1,"logits":[0,1]}\n{"y_true":0,"logits":[1,0.5]}\n{"y_true":1,"logits":[1,0]}',
+            "l.jsonl",
+        ),
+        text('{"step":0,"y_true":[1,0,1],"logits":[[0,1],[1,0],[1,0]]}', "log.json"),
+        parquet({"y_true": [1, 0, 1], "probabilities": [[0.1, 0.9], [0.6, 0.4], [1, 0]]}),
+        lambda _: pd.DataFrame([[0.1, 0.9], [0.6, 0.4], [1, 0]]).assign(y_true=[1, 0, 1]),
+        lambda _: pd.DataFrame({"y_true": [1, 0, 1], "logits": list(np.eye(2)[[1, 0, 0]])}),
     ],
 )
 def test_spellings_of_one_prediction(tmp_path, write):
     (point,) = trajectory(write(tmp_path)).itertuples()
     assert (point.step, point.examples, point.classes) == (0, 3, 2)
     assert (point.error, point.h_pred_given_label) == pytest.approx((1 / 3, 2 / 3 * np.log(2)))
+
+
+@pytest.mark.parametrize("named", ["prob", "prob_1", "prob_0"])
+def test_naming_one_column_of_scores_names_them_all(named):
+    log = pd.DataFrame({"y_true": [1, 0, 1], "y_pred": 7, "prob_0": [0.1, 0.6, 1], "prob_1": [0.9, 0.4, 0]})
+    assert trajectory(log, columns={"y_pred": named}).error.item() == 1 / 3
+
+
+def test_steps_may_have_decimal_commas(tmp_path):
+    log = text("epoch;y_true;y_pred\n0,5;0;1\n1;1;1\n0,125;1;1\n")(tmp_path)
+    assert trajectory(log).step.tolist() == [0.125, 0.5, 1]
+
+
+def test_json_lines_keep_values_that_arrow_would_change(tmp_path):
+    rows = [{"run": "2024-01-01", "y_true": 2**70 + i, "y_pred": 2**70} for i in range(2)]
+    (point,) = trajectory(text("\n".join(map(json.dumps, rows)), "log.jsonl")(tmp_path)).itertuples()
+    assert (point.run, point.error) == ("2024-01-01", 0.5)
 
 
 def test_an_npz_may_stack_its_steps(tmp_path):
@@ -205,12 +257,26 @@ def test_many_classes_need_no_dense_table():
         (text("", "log.parquet"), "is empty"),
         (text("y_true,y_pred\n"), "has no rows"),
         (text("\n", "log.jsonl"), "has no rows"),
-        (text("x", "log.xlsx"), "no known format"),
+        (text("x", "log.pkl"), "no known format"),
         (text("y_true,guess\n0,1\n"), r"no column y_pred .*found: y_true, guess.*--pred-column"),
         (text("y_true,y_pred,Y_pred\n0,1,1\n"), "more than one column named 'y_pred'"),
         (text("y_true,y_pred\n0,1\n1,\n"), "empty cell in y_pred, in data row 2"),
         (text("y_true,y_pred\n0,1\n1\n"), "Expected 2 columns, got 1"),
         (text("y_true,y_pred\n0,1\ny_true,y_pred\n"), "repeats its header"),
+        (text("step,y_true,y_pred\n0,0,1\nstep,y_true,y_pred\n"), "repeats its header"),
+        (text("y_true,p_0,p_1\n0,0,1\n\ufeffy_true,p_0,p_1\n"), "repeats its header"),
+        (text("y_true y_pred\ncat cat\nsea lion cat\n"), "separated by spaces.*3 cells"),
+        (text("y_true,prob_0,prob_1\n2,0,1\n"), "classes 0 to 1, but one label is '2'"),
+        (text("y_true,prob_0,prob_1\n1,,1\n"), "NaN or infinite scores in row 1"),
+        (text("y_true,p1,p2\n1,3,1\n"), "not probabilities"),
+        (text("y_true,prob\n1,93\n"), "93, but a probability"),
+        (text("y_true,y_score\n1,0.2\n"), "no known threshold"),
+        (text("y_true,guess,prob\n1,0,0.9\n"), "no column y_pred"),
+        (text("h_pred,h_pred_given_label,fano_gap\n1,0,0\n"), "trajectory that infocurve wrote"),
+        (text('[{"y_true":0,"y_pred":1},', "log.json"), "not valid JSON"),
+        (text("[[0, 1]]", "log.json"), "array of objects"),
+        (text('{"y_true":[0,1],"y_pred":[1]}', "log.json"), "not a table"),
+        (text("y_true,y_pred", "log.xlsx"), "not an Excel workbook"),
         (text("y_true,y_pred\n0.25,1\n"), "0.25 in y_true.*regression"),
         (text("y_true;y_pred\n1;0,93\n"), "0,93 in y_pred.*probability"),
         (text("y_true,y_pred\n0,1\n1,nan\n"), "nan among its numbered classes"),

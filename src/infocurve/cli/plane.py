@@ -13,9 +13,7 @@ def _column(role: str, *flags: str) -> Any:
 def plane(
     logs: Annotated[
         list[Path],
-        typer.Argument(
-            metavar="LOG...", help="CSV, TSV, JSON Lines, Parquet or NPZ files, or Recorder folders."
-        ),
+        typer.Argument(metavar="LOG...", help="CSV, JSON, Parquet, NPZ or Excel files, or folders of them."),
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where trajectory.parquet and plane.png go.")],
     json: Annotated[
@@ -34,11 +32,20 @@ def plane(
     step: Annotated[str | None, _column("step", "--step-column")] = None,
     run: Annotated[str | None, _column("run", "--run-column")] = None,
     split: Annotated[str | None, _column("split", "--split-column")] = None,
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--ignore-label", metavar="LABEL", help="Leave out the rows with this label, as for -100."
+        ),
+    ] = None,
+    pred_offset: Annotated[int, typer.Option(metavar="N", help="Add this to each predicted class.")] = 0,
 ) -> None:
     """Trace prediction logs through the information plane."""
     from json import dumps
 
+    from infocurve.errors import InputError
     from infocurve.logs.cells import as_number
+    from infocurve.logs.columns import Conventions
     from infocurve.plane.overlay import overlay
     from infocurve.plane.reading import reading
     from infocurve.plane.trace import trace, trajectory_table
@@ -48,9 +55,15 @@ def plane(
     named = {"y_true": y_true, "y_pred": y_pred, "y_clean": y_clean, "step": step, "run": run, "split": split}
     columns = {role: name for role, name in named.items() if name is not None}
     rate = as_number(noise or "")
-    traces = trace(logs, columns, estimator)
+    if (out / "trajectory.parquet").resolve() in [log.resolve() for log in logs]:
+        raise InputError(
+            f"{out / 'trajectory.parquet'} is where infocurve writes its own trajectory. "
+            "Give the log of predictions, or another --out."
+        )
+    traces = trace(logs, Conventions(columns, ignore or [], pred_offset), estimator)
     table, figure = trajectory_table(traces), overlay(traces, noise if rate is None else rate)
-    parameters = {"logs": list(map(str, logs)), "columns": columns, "estimator": estimator}
+    parameters: dict[str, Any] = {"logs": list(map(str, logs)), "columns": columns, "estimator": estimator}
+    parameters |= {"ignore": ignore or [], "pred_offset": pred_offset}
     write_table(table, out / "trajectory.parquet", parameters)
     save(figure, [out / "plane.png"])
     if json:

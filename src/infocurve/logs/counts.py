@@ -47,9 +47,25 @@ class Tally:
         if self._unmerged:
             self._merge()
         cells, size = self._cells[0], _SHAPE[1] * _SHAPE[2]
-        start, stop = np.searchsorted(cells, [point * size, (point + 1) * size])
+        start, stop = cells.searchsorted(point * size), cells.searchsorted((point + 1) * size)
         rows, columns = np.divmod(cells[start:stop] - point * size, _SHAPE[2])
         return Table(rows, columns, self._counts[0][start:stop])
+
+    def pooled(self) -> Table:
+        """The sum of all the points' tables, in no order."""
+        if self._unmerged:
+            self._merge()
+        places, cells = _encode(pa.array(self._cells[0] & (_SHAPE[1] * _SHAPE[2] - 1)))
+        rows, columns = np.divmod(cells.to_numpy(), _SHAPE[2])
+        return Table(rows, columns, np.bincount(places, self._counts[0]).astype(np.int64))
+
+    def totals(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """For each point, how many examples there are, and how many lie off the diagonal."""
+        if self._unmerged:
+            self._merge()
+        points, rows, columns = np.unravel_index(self._cells[0], _SHAPE)
+        examples, wrong = (np.bincount(points, self._counts[0] * cells) for cells in (1, rows != columns))
+        return examples.astype(np.int64), wrong.astype(np.int64)
 
     def _merge(self) -> None:
         cells, counts = np.concatenate(self._cells), np.concatenate(self._counts)
@@ -66,16 +82,21 @@ def count(
     pairs: Sequence[tuple[str, str]],
     number_point: Callable[[tuple[Any, ...]], int],
     number_class: Callable[[str, Any], int],
+    visit: Callable[[pa.RecordBatch, NDArray, NDArray], None] | None = None,
 ) -> list[Tally]:
     """For each pair of columns, a tally of the one against the other at every point.
 
     A point is a combination of the `keys`' values. The caller numbers points from 0, and
     classes (given the column's name and a value); it may give two spellings one number, or refuse a value.
+    `visit` is told where in a batch each stretch of rows with the same keys starts, and at which point.
     """
     tallies = [Tally() for _ in pairs]
     for batch in filter(len, batches):
-        point, distinct = _encode_points(batch, keys)
+        starts, stretches, distinct = _encode_points(batch, keys)
         points = np.array([number_point(key) for key in distinct])
+        if visit:
+            visit(batch, starts, points[stretches])
+        point = np.repeat(stretches, np.diff(starts, append=len(batch)))
         classes = {name: _encode_classes(batch[name]) for name in {name for pair in pairs for name in pair}}
         for tally, (down, across) in zip(tallies, pairs, strict=True):
             (row, row_values), (column, column_values) = classes[down], classes[across]
@@ -110,15 +131,13 @@ def _encode_classes(values: pa.Array) -> tuple[NDArray, Sequence[Any]]:
     return codes, distinct.to_pylist()
 
 
-def _encode_points(batch: pa.RecordBatch, keys: Sequence[str]) -> tuple[NDArray, list[tuple[Any, ...]]]:
-    """A code for each row, and the keys' values for each code."""
-    # Keys mostly come in long stretches, so only the first row of each stretch is looked up.
+def _encode_points(
+    batch: pa.RecordBatch, keys: Sequence[str]
+) -> tuple[NDArray, NDArray, list[tuple[Any, ...]]]:
+    """Where each stretch of rows with the same keys starts, its code, and the keys' values for each code."""
     changes = np.zeros(len(batch), dtype=bool)
     changes[0] = True
-    # Arrow cannot take rows from string views.
-    columns = [
-        c.cast(pa.string()) if pa.types.is_string_view(c.type) else c for c in batch.select(keys).columns
-    ]
+    columns = batch.select(keys).columns
     for column in columns:
         plain = pa.types.is_integer(column.type) and not column.null_count
         values = column.to_numpy() if plain else _encode(column)[0]
@@ -131,7 +150,7 @@ def _encode_points(batch: pa.RecordBatch, keys: Sequence[str]) -> tuple[NDArray,
     example = np.empty(point.max() + 1, np.int64)
     example[point] = starts
     written = list(zip(*(column.take(example).to_pylist() for column in columns), strict=True))
-    return np.repeat(point, np.diff(starts, append=len(batch))), written or [()]
+    return starts, point, written or [()]
 
 
 def _count_cells(

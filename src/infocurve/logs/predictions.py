@@ -1,10 +1,14 @@
 """A user's prediction log, checked and counted at each of its points: a run, a split and a step."""
 
 import re
-from collections.abc import Iterator, Mapping
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import chain
-from typing import Any
+from pathlib import PurePath
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,10 +17,19 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from infocurve.errors import InputError
-from infocurve.logs.cells import Classes, as_number, as_text, natural_order, warn_of_lookalikes
-from infocurve.logs.columns import Columns
+from infocurve.logs.cells import (
+    Classes,
+    as_class,
+    as_number,
+    as_text,
+    natural_order,
+    warn_of_lookalikes,
+    with_decimal_point,
+)
+from infocurve.logs.columns import PADDING, ROLES, WATCHED, Columns, Conventions, column_name
 from infocurve.logs.counts import PAIRS, Table, Tally, count
-from infocurve.logs.formats import Source, batches
+from infocurve.logs.formats import ONE_ROW_EACH
+from infocurve.logs.sources import FILE, Source, batches
 
 MAX_POINTS = 250_000
 SERIES_KEYS = ("experiment", "noise", "run", "split")
@@ -31,26 +44,58 @@ class Series:
     steps: list[int | float]  # increasing
     points: list[int]  # each step's number in the log
 
+    @property
+    def is_held_out(self) -> bool:
+        return not self.keys.get("split", "").lower().startswith("train")
+
 
 class Points:
     """Numbers one log's points as they appear."""
 
     def __init__(self, log: str, roles: list[str]) -> None:
         self.keys = [key for key in (*SERIES_KEYS, "step") if key in roles]
+        self.watched = [key for key in roles if key.startswith("other ") or key == FILE]
+        self.pooled: dict[int, str] = {}  # what is amiss with a point whose rows differ in a watched column
         self._log = log
         self._numbers: dict[tuple[Any, ...], int] = {}
         self._seen: dict[tuple[Any, ...], int] = {}
+        self._parsed = lru_cache(2**16, typed=True)(self._parse)
+        self._beside: dict[int, tuple[Any, ...]] = {}
 
-    def number(self, written: tuple[Any, ...]) -> int:
+    def number(self, values: tuple[Any, ...]) -> int:
+        """The point with these values of the keys, which those of the watched columns follow."""
+        written, beside = values[: len(self.keys)], values[len(self.keys) :]
         if written not in self._seen:
-            point = tuple(map(self._parse, self.keys, written))
+            point = tuple(map(self._parsed, self.keys, written))
             self._seen[written] = self._numbers.setdefault(point, len(self._numbers))
             if len(self._numbers) > MAX_POINTS:
                 raise InputError(
                     f"{self._log} has more than {MAX_POINTS:,} combinations of {', '.join(self.keys)}, the "
                     "limit. All the examples of one evaluation must share their step."
                 )
-        return self._seen[written]
+        number = self._seen[written]
+        if beside and self._beside.setdefault(number, beside) != beside and number not in self.pooled:
+            self._compare(number, beside)
+        return number
+
+    def _compare(self, number: int, beside: tuple[Any, ...]) -> None:
+        for key, first, second in zip(self.watched, self._beside[number], beside, strict=True):
+            name = key.removeprefix("other ")
+            if key == FILE:
+                # A Hive partition's key is a column, and is judged as one.
+                first, second = (
+                    re.sub(r"[^/]+=[^/]*/?", "", PurePath(p).parent.as_posix()) for p in (first, second)
+                )
+                name, cure = "subfolder", "If they are separate runs, give each as a log of its own."
+            elif (role := WATCHED[name]) in self.keys and role != "run" and name != "epoch":
+                continue
+            else:
+                cure = f"To tell them apart, give {ROLES[role][1]} {name}."
+            if None not in (first, second) and str(first) != str(second):
+                self.pooled[number] = (
+                    f"one evaluation pools the rows of {name} {first} and {name} {second}. {cure}"
+                )
+                return
 
     def series(self) -> list[Series]:
         """The points by run and split, sorted, once the whole log has been read."""
@@ -69,7 +114,7 @@ class Points:
 
     def _check(self) -> None:
         for key, column in zip(self.keys, zip(*self._seen, strict=True), strict=True):
-            texts = set(map(as_text, column))
+            texts = set(map(as_text, set(column)))
             warn_of_lookalikes(texts, self._log)
             # No program writes both 50 and 1.200 for fractions; a German spreadsheet does for thousands.
             if (
@@ -87,12 +132,53 @@ class Points:
             raise InputError(f"{self._log} has an empty cell in {key}. Fill it in or remove its row.")
         if key not in ("step", "noise"):
             return text
-        number = as_number(text)
+        number = as_number(with_decimal_point(text))
+        if number is None and column_name(text) in (key, "epoch"):
+            raise InputError(f"{self._log} repeats its header among the rows. Remove the repeats.")
         if number is None or abs(number) >= 2**63:
             raise InputError(
                 f"{self._log} has {text[:40]!r} as a {key}. Write a plain number, like 1200 or 0.5."
             )
         return float(number) if key == "noise" else number
+
+
+class Visit(NamedTuple):
+    """A stretch of rows at one point."""
+
+    point: int
+    file: str
+    rows: int
+    labels: NDArray  # of the first few rows
+    wrong: NDArray[np.bool_]  # whether each of those rows' predictions is written otherwise
+
+
+class Visits:
+    """The order in which one log's points were written, unless its rows are shuffled or its points very many."""
+
+    KEPT_ROWS = 64
+    MOST, MOST_FOR_A_POINT = 50_000, 20
+
+    def __init__(self) -> None:
+        self.found: list[Visit] = []
+        self._stretches = self._points = 0
+
+    def add(self, batch: pa.RecordBatch, starts: NDArray, points: NDArray) -> None:
+        self._stretches += len(starts)
+        self._points = max(self._points, points.max() + 1)
+        if self._stretches > min(self.MOST_FOR_A_POINT * self._points + 1_000, self.MOST):
+            self._stretches, self.found = self.MOST, []
+            return
+        file = batch[FILE][0].as_py() if FILE in batch.schema.names else ""
+        first = np.minimum(starts[:, None] + np.arange(self.KEPT_ROWS), len(batch) - 1)
+        labels, predictions = (
+            batch[role].take(first.ravel()).to_numpy(zero_copy_only=False).reshape(first.shape)
+            for role in PAIRS[0]
+        )
+        lengths = np.diff(starts, append=len(batch)).tolist()
+        for point, rows, some, wrong in zip(
+            points.tolist(), lengths, labels, labels != predictions, strict=True
+        ):
+            self.found.append(Visit(point, file, rows, some[:rows], wrong[:rows]))
 
 
 @dataclass(frozen=True)
@@ -102,48 +188,93 @@ class Log:
     unused_columns: list[str]
     tallies: dict[tuple[str, str], Tally]
     places: NDArray[np.int64]  # from the tallies' numbers of classes to places in `classes`
+    pooled: dict[int, str]  # what is amiss with the points that pool several evaluations
+    visits: list[Visit]  # in the order of the rows; none if the rows are shuffled
 
     @property
     def has_clean_labels(self) -> bool:
         return PAIRS[1] in self.tallies
 
-    def table(self, point: int, rows: str = "y_true", columns: str = "y_pred") -> Table:
-        """The same table whatever the order of the log's rows."""
-        table = self.tallies[rows, columns][point]
+    @cached_property
+    def _is_numbered_in_order(self) -> bool:
+        return bool((np.diff(self.places) > 0).all())
+
+    def table(self, point: int | None, rows: str = "y_true", columns: str = "y_pred") -> Table:
+        """One point's table, or the whole log's. It is the same whatever the order of the log's rows."""
+        tally = self.tallies[rows, columns]
+        table = tally.pooled() if point is None else tally[point]
+        if point is not None and self._is_numbered_in_order:
+            return table
         down, across = self.places[table.rows], self.places[table.columns]
         order = np.argsort(down * len(self.classes) + across)
         return Table(down[order], across[order], table.counts[order])
 
 
-def read_log(source: Source, name: str, chosen_columns: Mapping[str, str]) -> Log:
-    columns, classes = Columns(name, chosen_columns), Classes(name)
-    rows = _checked(batches(source, columns), name)
+def read_log(source: Source, name: str, conventions: Conventions) -> Log:
+    columns, classes, visits = Columns(name, conventions), Classes(name, conventions.pred_offset), Visits()
+    rows = _without_padding(_checked(batches(source, columns), name), name, conventions.ignore)
     if (first := next(rows, None)) is None:
         raise InputError(f"{name} has no rows.")
     points = Points(name, first.schema.names)
     pairs = PAIRS if "y_clean" in first.schema.names else PAIRS[:1]
-    tallies = count(chain([first], rows), points.keys, pairs, points.number, classes.number)
+    keys = points.keys + points.watched
+    tallies = count(chain([first], rows), keys, pairs, points.number, classes.number, visits.add)
     names, places = classes.in_order()
-    return Log(names, points.series(), columns.unused, dict(zip(pairs, tallies, strict=True)), places)
+    counted = dict(zip(pairs, tallies, strict=True))
+    return Log(names, points.series(), columns.unused, counted, places, points.pooled, visits.found)
 
 
 def _checked(rows: Iterator[pa.RecordBatch], name: str) -> Iterator[pa.RecordBatch]:
-    done, roles = 0, None
+    """Batches with the first one's columns, whose every role has a single value in each row."""
+    done = 0
+    names: list[str] = []
     with tqdm(desc="reading", unit=" rows", unit_scale=True, delay=1, leave=False, disable=None) as progress:
         for batch in filter(len, rows):
-            roles = roles or set(batch.schema.names)
-            if changed := roles ^ set(batch.schema.names):
+            names = names or batch.schema.names
+            if changed := [n for n in set(names) ^ set(batch.schema.names) if not n.startswith("other ")]:
                 raise InputError(f"{name} has {min(changed)} for some rows only.")
-            for role, column in zip(batch.schema.names, batch.columns, strict=True):
-                _check_cells(column, role, name, done)
-            yield batch
+            columns = {}
+            for role in names:
+                column: pa.Array = batch[role] if role in batch.schema.names else None
+                if not role.startswith("other "):
+                    _check_cells(column, role, name, done)
+                elif column is None or _is_nested(column):
+                    column = pa.nulls(len(batch), pa.string())
+                # Arrow cannot take rows from string views.
+                columns[role] = column.cast(pa.string()) if pa.types.is_string_view(column.type) else column
+            yield pa.record_batch(columns)
             done += len(batch)
             progress.update(len(batch))
 
 
+def _without_padding(
+    rows: Iterator[pa.RecordBatch], name: str, ignore: Sequence[int | str]
+) -> Iterator[pa.RecordBatch]:
+    asked = {as_class(as_text(label)) for label in ignore}
+    left_out: Counter[int | float | str] = Counter()
+    for batch in rows:
+        labels = batch["y_true"]
+        if asked or not pa.types.is_integer(labels.type) or labels.to_numpy().min() < 0:
+            labels = labels.dictionary_decode() if pa.types.is_dictionary(labels.type) else labels
+            for value in labels.unique().to_pylist():
+                if (label := as_class(as_text(value))) in asked or label == PADDING:
+                    kept = pc.not_equal(labels, pa.scalar(value, labels.type))
+                    left_out[label] += kept.false_count
+                    batch, labels = batch.filter(kept), labels.filter(kept)
+        if len(batch):
+            yield batch
+    if (padded := left_out[PADDING]) and PADDING not in asked:
+        message = f"{padded:,} of the rows have the label {PADDING}, and are left out as padding."
+        warnings.warn(f"{name}: {message}", stacklevel=1)
+
+
+def _is_nested(column: pa.Array) -> bool:
+    return pa.types.is_nested(column.type) or isinstance(column.type, pa.BaseExtensionType)
+
+
 def _check_cells(column: pa.Array, role: str, name: str, rows_before: int) -> None:
-    if pa.types.is_nested(column.type) or isinstance(column.type, pa.BaseExtensionType):
-        raise InputError(f"{name} holds lists or objects in {role}. Give each example its own row.")
+    if _is_nested(column):
+        raise InputError(f"{name} holds lists or objects in {role}. {ONE_ROW_EACH}")
     if column.null_count or pa.types.is_floating(column.type):
         empty = pc.index(column.is_null(nan_is_null=True), True).as_py()
         if empty >= 0:

@@ -86,7 +86,8 @@ def _aligned(table: pd.DataFrame, classes: list[str], where: str) -> NDArray[np.
             raise InputError(
                 f"{where} needs one {side} for each of the log's classes, and no other: see {odd[0]!r}."
             )
-    matrix = table.loc[names, names].apply(pd.to_numeric, errors="coerce").to_numpy(float)
+    cells = table.loc[names, names].replace(",", ".", regex=True)
+    matrix = cells.apply(pd.to_numeric, errors="coerce").to_numpy(float)
     if len(wrong := np.flatnonzero(~((matrix >= 0).all(1) & np.isclose(matrix.sum(1), 1, atol=0.02)))):
         raise InputError(
             f"{where}: the row for {classes[wrong[0]]!r} must hold probabilities that add up to 1."

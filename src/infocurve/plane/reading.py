@@ -28,7 +28,7 @@ def reading(traces: Sequence[Trace]) -> str:
     paragraphs = ["\n  ".join(_lines(each, traces)) for each in traces[:MOST_RUNS]]
     if rest := traces[MOST_RUNS:]:
         overfit = sum(
-            _has_risen(each) and not _has_diverged(each, traces) for each in rest if _is_held_out(each)
+            _has_risen(each) and not _has_diverged(each, traces) for each in rest if each.series.is_held_out
         )
         paragraphs.append(
             f"… and {len(rest)} more" + (f", {overfit} of them overfitting." if overfit else ".")
@@ -50,8 +50,10 @@ def _lines(trace: Trace, traces: Sequence[Trace]) -> Iterator[str]:
     yield f"Gap to Fano's bound (how unevenly the errors fall): {last['fano_gap']:z.3f} nats."
     if last["fano_gap"] > SMALLEST_GAP:
         yield from _classes_behind_the_gap(trace)
-    if _is_held_out(trace) and _has_risen(trace):
-        best = _best(trace)
+    if trace.doubt:
+        yield f"Caution: {trace.doubt.message}"
+    if trace.series.is_held_out and _has_risen(trace):
+        best = _best(_trusted(trace))
         rise = f"the held-out error has risen from {best['error']:.2%} at step {best['step']}"
         diverged = _has_diverged(trace, traces)
         yield (
@@ -61,7 +63,7 @@ def _lines(trace: Trace, traces: Sequence[Trace]) -> Iterator[str]:
 
 def _peak(trace: Trace) -> str:
     # Overfitting raises H(ŷ|y) a second time. The peak of learning comes before the lowest error.
-    learning = trace.points[: trace.points.index(_best(trace)) + 1]
+    learning = trace.points[: trace.points.index(_best(trace.points)) + 1]
     peak = max(learning, key=itemgetter("h_pred_given_label"))
     if peak in (learning[0], learning[-1]):
         peak = max(trace.points, key=itemgetter("h_pred_given_label"))
@@ -88,22 +90,26 @@ def _classes_behind_the_gap(trace: Trace) -> Iterator[str]:
         yield f'  {parts[label] / parts.sum():4.0%} from class "{names[label]}": {errors}'
 
 
-def _is_held_out(trace: Trace) -> bool:
-    return not trace.keys.get("split", "").lower().startswith("train")
+def _best(points: list[dict[str, Any]]) -> dict[str, Any]:
+    return min(points, key=itemgetter("error"))
 
 
-def _best(trace: Trace) -> dict[str, Any]:
-    return min(trace.points, key=itemgetter("error"))
+def _trusted(trace: Trace) -> list[dict[str, Any]]:
+    """The points that a verdict may rest on."""
+    doubted = trace.doubt.steps if trace.doubt else ()
+    return [point for point in trace.points if point["step"] not in doubted]
 
 
 def _has_risen(trace: Trace) -> bool:
     """Whether the last error is above the lowest by more than chance, given how many the lowest was among."""
-    best, last = _best(trace), trace.points[-1]
+    if not (points := _trusted(trace)):
+        return False
+    best, last = _best(points), points[-1]
     variance = sum(point["error"] * (1 - point["error"]) / point["examples"] for point in (best, last))
-    return last["error"] - best["error"] > NormalDist().inv_cdf(1 - 0.05 / len(trace.points)) * variance**0.5
+    return last["error"] - best["error"] > NormalDist().inv_cdf(1 - 0.05 / len(points)) * variance**0.5
 
 
 def _has_diverged(trace: Trace, traces: Sequence[Trace]) -> bool:
     """Whether the same run got worse on its training set too."""
     run = trace.keys | {"split": None}
-    return any(not _is_held_out(o) and o.keys | {"split": None} == run and _has_risen(o) for o in traces)
+    return any(not o.series.is_held_out and o.keys | {"split": None} == run and _has_risen(o) for o in traces)

@@ -11,8 +11,10 @@ import pandas as pd
 from tqdm import tqdm
 
 from infocurve.errors import InputError
-from infocurve.logs.formats import Source
+from infocurve.logs.columns import Conventions
+from infocurve.logs.doubts import Doubt, doubts
 from infocurve.logs.predictions import SERIES_KEYS, Log, Series, read_log
+from infocurve.logs.sources import Source
 from infocurve.plane.coordinates import coordinates_of_each, small_sample_warning, with_intervals
 
 Logs = Source | Sequence[Source] | Mapping[str, Source]
@@ -24,27 +26,31 @@ class Trace:
     series: Series
     keys: dict[str, Any]  # the series' keys, after the log's name where there are several logs
     points: list[dict[str, Any]]  # the step and the coordinates, in the order of the steps
+    doubt: Doubt | None
 
 
 def trace(
-    logs: Logs, columns: Mapping[str, str] | None = None, estimator: str = "plugin", intervals: bool = True
+    logs: Logs, conventions: Conventions, estimator: str = "plugin", intervals: bool = True
 ) -> list[Trace]:
     sources = _named(logs)
     traces = []
     for name, source in sources.items():
         shown = name if isinstance(source, pd.DataFrame) else str(source)
-        log = read_log(source, shown, columns or {})
+        log = read_log(source, shown, conventions)
+        doubted = doubts(log, shown)
         total = sum(len(series.points) for series in log.series)
         with tqdm(
             desc="measuring", total=total, unit=" points", delay=1, leave=False, disable=None
         ) as progress:
-            for series in log.series:
+            for series, doubt in zip(log.series, doubted, strict=True):
                 points = []
                 for point in _measure(log, series, estimator, intervals):
                     points.append(point)
                     progress.update()
                 traces.append(
-                    Trace(log, series, ({"log": name} if len(sources) > 1 else {}) | series.keys, points)
+                    Trace(
+                        log, series, ({"log": name} if len(sources) > 1 else {}) | series.keys, points, doubt
+                    )
                 )
         fewest = min(point["examples"] for each in traces[-len(log.series) :] for point in each.points)
         if warning := small_sample_warning(fewest, len(log.classes)):
