@@ -4,6 +4,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import infocurve
 from infocurve.config import ignored
 from infocurve.config.load import load
 from infocurve.errors import InputError
@@ -12,7 +13,6 @@ from infocurve.pipeline.allocator import KEEP_FREED_MEMORY
 from infocurve.pipeline.plan import Plan
 from infocurve.pipeline.requests import Requests
 from infocurve.pipeline.runner import Order, remarks_since
-from infocurve.pipeline.workers import by_name, start_workers
 from infocurve.studies import figures
 
 STARTED = time.time()
@@ -39,7 +39,10 @@ requests = Requests(plan)
 RESULTS = plan.results
 LOGS = RESULTS / "logs"
 FIGURES = [plot.name for plot in figures.FIGURES]
+ON_CLUSTER = hasattr(workflow.executor_settings, "init_seconds_before_status_checks")
 GPUS = int(settings.device != "cpu")
+# A job in a conda environment finds the package here.
+os.environ["INFOCURVE_SOURCE"] = str(Path(infocurve.__file__).parents[1])
 os.environ.update({**KEEP_FREED_MEMORY, **os.environ})
 
 if workflow.is_main_process:
@@ -74,6 +77,43 @@ def ordered(job_for, shared=False):
             return Order.of(job_for(wildcards), shared).model_dump_json()
 
     return order
+
+
+def minutes(job_for):
+    return lambda wildcards, attempt: requests.minutes(job_for(wildcards), attempt)
+
+
+def megabytes(job_for):
+    return lambda wildcards, attempt: requests.megabytes(job_for(wildcards), attempt)
+
+
+def classifier_training(w):
+    return jobs.TrainClassifiers(block=plan.classifier_block(w.experiment, w.noise, w.block))
+
+
+def classifier_curvature(w):
+    return plan.classifier_curvature(w.experiment, w.noise, w.block)
+
+
+def student_training(w):
+    return jobs.TrainStudents(block=plan.student_block(w.experiment, w.block))
+
+
+def student_curvature(w):
+    return plan.student_curvature(w.experiment, w.block)
+
+
+def array_error(w):
+    return jobs.ExtractTestError(block=plan.student_block(w.experiment, w.block))
+
+
+def exact_error(w):
+    block = plan.student_block(w.experiment, w.block)
+    return jobs.ExtractTestError(block=block, exact=True, steps=settings.shards.steps)
+
+
+def shard_writing(w):
+    return plan.write_shards(w.run)
 
 
 def one_per_thread(wildcards, threads):

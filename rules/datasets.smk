@@ -44,9 +44,9 @@ rule write_shards:
         ENVIRONMENT
     resources:
         cpus=one_per_thread,
-        runtime=requests.shard_minutes,
-        mem_mb=requests.shard_megabytes,
+        runtime=minutes(shard_writing),
+        mem_mb=megabytes(shard_writing),
     params:
-        order=ordered(lambda w: plan.write_shards(w.run), shared=settings.shards.keep),
+        order=ordered(shard_writing, shared=settings.shards.keep),
     script:
         "../workflow/scripts/run_job.py"

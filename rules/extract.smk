@@ -38,10 +38,11 @@ rule extract_classifier_curvature:
         gpu=GPUS,
         device=settings.device,
         jobs_per_gpu=settings.jobs_per_gpu,
-        runtime=requests.minutes,
-        mem_mb=requests.megabytes,
+        runtime=minutes(classifier_curvature),
+        mem_mb=megabytes(classifier_curvature),
+        checkpoint_seconds=settings.checkpoint_seconds,
     params:
-        order=ordered(lambda w: plan.classifier_curvature(w.experiment, w.noise)),
+        order=ordered(classifier_curvature),
     script:
         "../workflow/scripts/run_job.py"
 
@@ -62,10 +63,10 @@ rule extract_array_error:
         gpu=GPUS,
         device=settings.device,
         jobs_per_gpu=settings.jobs_per_gpu,
-        runtime=requests.minutes,
-        mem_mb=requests.megabytes,
+        runtime=minutes(array_error),
+        mem_mb=megabytes(array_error),
     params:
-        order=ordered(lambda w: jobs.ExtractTestError(block=plan.student_block(w.experiment, w.block))),
+        order=ordered(array_error),
     script:
         "../workflow/scripts/run_job.py"
 
@@ -88,14 +89,10 @@ rule extract_exact_error:
         gpu=GPUS,
         device=settings.device,
         jobs_per_gpu=settings.jobs_per_gpu,
-        runtime=requests.exact_minutes,
-        mem_mb=requests.megabytes,
+        runtime=minutes(exact_error),
+        mem_mb=megabytes(exact_error),
     params:
-        order=ordered(
-            lambda w: jobs.ExtractTestError(
-                block=plan.student_block(w.experiment, w.block), steps=settings.shards.steps
-            )
-        ),
+        order=ordered(exact_error),
     script:
         "../workflow/scripts/run_job.py"
 
@@ -117,9 +114,9 @@ rule extract_student_curvature:
         gpu=GPUS,
         device=settings.device,
         jobs_per_gpu=settings.jobs_per_gpu,
-        runtime=requests.minutes,
-        mem_mb=requests.megabytes,
+        runtime=minutes(student_curvature),
+        mem_mb=megabytes(student_curvature),
     params:
-        order=ordered(lambda w: plan.student_curvature(w.experiment, w.block)),
+        order=ordered(student_curvature),
     script:
         "../workflow/scripts/run_job.py"

@@ -19,14 +19,11 @@ rule train_classifier:
         gpu=GPUS,
         device=settings.device,
         jobs_per_gpu=settings.jobs_per_gpu,
-        runtime=requests.minutes,
-        mem_mb=requests.megabytes,
+        runtime=minutes(classifier_training),
+        mem_mb=megabytes(classifier_training),
         checkpoint_seconds=settings.checkpoint_seconds,
     params:
-        order=ordered(
-            lambda w: jobs.TrainClassifiers(block=plan.classifier_block(w.experiment, w.noise, w.block)),
-            shared=True,
-        ),
+        order=ordered(classifier_training, shared=True),
     script:
         "../workflow/scripts/run_job.py"
 
@@ -46,12 +43,10 @@ rule train_student:
         gpu=GPUS,
         device=settings.device,
         jobs_per_gpu=settings.jobs_per_gpu,
-        runtime=requests.minutes,
-        mem_mb=requests.megabytes,
+        runtime=minutes(student_training),
+        mem_mb=megabytes(student_training),
         checkpoint_seconds=settings.checkpoint_seconds,
     params:
-        order=ordered(
-            lambda w: jobs.TrainStudents(block=plan.student_block(w.experiment, w.block)), shared=True
-        ),
+        order=ordered(student_training, shared=True),
     script:
         "../workflow/scripts/run_job.py"

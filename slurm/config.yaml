@@ -12,7 +12,7 @@ default-resources:
   # slurm_partition: cpu
 set-resources:
   train_classifier: &gpu_jobs
-    tasks: 1
+    tasks_per_gpu: 0 # some clusters reject --ntasks-per-gpu
     # slurm_partition: gpu
     # gpu_model: a100
   train_student: *gpu_jobs
@@ -27,5 +27,4 @@ local-cores: 4
 retries: 3
 keep-going: true
 latency-wait: 60
-slurm-status-command: squeue # sacct hangs on a cluster without accounting
 slurm-init-seconds-before-status-checks: 5

@@ -1,21 +1,76 @@
 """Which device a job computes on. It is decided inside the job: a login node has no GPU."""
 
+import re
+import warnings
+
 import torch
 
 from infocurve.errors import InputError
+from infocurve.gpus import visible_gpus
+
+_INSTALL = "pip install --force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/{}"
+# This build runs on sm_50 to sm_90, with any driver from 525. Later GPUs need the default build.
+_OLDER_BUILD = f"Install the CUDA 12.6 build: {_INSTALL.format('cu126')}"
+_NEWER_BUILD = f"Install a CUDA 13 build, with a driver from 580: {_INSTALL.format('cu130')}"
 
 
 def choose_device(wanted: str) -> torch.device:
-    if wanted == "auto":
-        wanted = "cuda" if torch.cuda.is_available() else "cpu"
-    if wanted == "cuda":
-        if not torch.cuda.is_available():
+    if wanted == "cpu":
+        return torch.device("cpu")
+    if not torch.cuda.is_available() and not visible_gpus():
+        if wanted == "cuda":
             raise InputError(
                 "device is cuda, but PyTorch sees no GPU here. For the CPU, pass --config device=cpu."
             )
-        # TF32 keeps 10 bits of each factor: too few for eigenvalues, or for agreeing with the CPU.
-        torch.backends.cudnn.allow_tf32 = False
-    return torch.device(wanted)
+        return torch.device("cpu")
+    if fault := gpu_fault():
+        if wanted == "cuda":
+            raise InputError(f"device is cuda, but {fault}")
+        warnings.warn(
+            f"running on the CPU (device: cpu would leave the GPU free), since {fault}", stacklevel=2
+        )
+        return torch.device("cpu")
+    # TF32 keeps 10 bits of each factor: too few for eigenvalues, or for agreeing with the CPU.
+    torch.backends.cudnn.allow_tf32 = False
+    return torch.device("cuda")
+
+
+def gpu_fault() -> str:
+    """Why this PyTorch cannot use the GPU that is there, and the cure. Empty if it can."""
+    build = f"PyTorch {torch.__version__} (CUDA {torch.version.cuda or 'none'})"
+    if not torch.backends.cuda.is_built():
+        return f"{build} is built without CUDA. {_OLDER_BUILD}"
+    try:
+        if torch.cuda.is_available() and (mismatch := _wrong_architecture(build)):
+            return mismatch
+        torch.ones(1, device="cuda").add_(1).item()
+    except RuntimeError as error:
+        said = str(error).partition("\n")[0].partition(". ")[0]
+        if "out of memory" in said:
+            return (
+                "the GPU is out of memory before the job has begun. Lower jobs_per_gpu, or wait for others."
+            )
+        if "too old" in said or "insufficient" in said:
+            return f"the GPU's driver is too old for {build}. {_OLDER_BUILD}"
+        return f"{build} cannot start the GPU ({said}). Try nvidia-smi there."
+    return ""
+
+
+def _wrong_architecture(build: str) -> str:
+    """Compiled code runs on later GPUs of its own generation, and `compute` code on all later ones."""
+    major, minor = torch.cuda.get_device_capability()
+    own = 10 * major + minor
+    built = [
+        (kind, int(number))
+        for kind, number in re.findall(r"(\w+)_(\d+)", " ".join(torch.cuda.get_arch_list()))
+    ]
+    if not built or any(number <= own and (kind != "sm" or number // 10 == major) for kind, number in built):
+        return ""
+    least, most = min(number for _, number in built), max(number for _, number in built)
+    return (
+        f"the {torch.cuda.get_device_name()} is sm_{own}, and {build} is built for sm_{least} to sm_{most}."
+        f" {_OLDER_BUILD if own < most else _NEWER_BUILD}"
+    )
 
 
 def describe(device: torch.device) -> str:

@@ -1,6 +1,9 @@
-from types import SimpleNamespace
+import pytest
 
 from infocurve.config.load import load
+from infocurve.data.synthetic import spirals
+from infocurve.models.kinds import DenseNet, LeNet
+from infocurve.pipeline import jobs, sizes
 from infocurve.pipeline.location import workflow_folder
 from infocurve.pipeline.plan import Plan
 from infocurve.pipeline.requests import Requests
@@ -10,14 +13,63 @@ def plan(**overrides):
     return Plan(load(workflow_folder() / "config", {"scale": "paper", **overrides}))
 
 
+def training(plan, name):
+    return jobs.TrainClassifiers(block=plan.classifier_block(name, "0", "0-0"))
+
+
 def test_requests_follow_the_jobs_size_and_grow_on_a_retry():
-    requests = Requests(plan())
-    small, large = (
-        SimpleNamespace(experiment=name, block="0-0") for name in ("mnist_relu", "cifar100_densenet")
+    paper = plan(device="cpu")
+    requests, small, large = (
+        Requests(paper),
+        training(paper, "mnist_relu"),
+        training(paper, "cifar100_densenet"),
     )
     for request in requests.minutes, requests.megabytes:
         assert request(small, 1) < request(large, 1)
         assert request(large, 1) < request(large, 2) < request(large, 4) <= 4 * request(large, 1)
+
+
+def test_a_users_model_on_a_small_table_asks_for_little_and_on_a_long_one_for_more(tmp_path):
+    asked = []
+    for rows in 200, 2_000_000:
+        (table := tmp_path / f"{rows}.csv").write_text("a,b,label\n" + "0.25,-1.5,0\n" * rows)
+        data = {"kind": "table", "path": str(table), "label": "label"}
+        mine = {"data": data, "model": {"kind": "torch.nn:Linear"}, "training": {"epochs": 300}}
+        planned = plan(device="auto", experiments={"mine": mine})
+        asked.append(
+            [
+                ask(training(planned, "mine"))
+                for ask in (Requests(planned).minutes, Requests(planned).megabytes)
+            ]
+        )
+    assert asked[0][0] <= 15 and asked[0][1] <= 3000
+    assert asked[1][0] > 120 and asked[1][1] > asked[0][1]
+
+
+def test_a_data_set_that_exists_is_measured_and_not_guessed(tmp_path):
+    data = plan().classifiers["spirals_tanh"].data
+    spirals(4, 30, 10).save(tmp_path / "made.npz")
+    assert sizes.extent_of(data, [], tmp_path / "made.npz") == sizes.Extent(30, 10, (2,), 4)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [LeNet(kind="lenet5"), DenseNet(kind="densenet"), DenseNet(kind="densenet", depth=100, bottleneck=True)],
+)
+def test_the_formulas_are_near_what_pytorch_counts(model):
+    extent = sizes.Extent(1, 1, (3, 32, 32), 10)
+    formula, counted = sizes.network_of(model, extent, False), sizes.measure(model, extent.shape, 10)
+    assert formula.weights == pytest.approx(counted.weights, rel=0.4)
+    assert formula.operations == pytest.approx(counted.operations, rel=0.4)
+    assert formula.activations == pytest.approx(counted.activations, rel=0.5)
+
+
+def test_a_curvature_job_asks_for_memory_by_its_own_batch():
+    def megabytes(**curvature):
+        planned = plan(device="cpu", experiments={"cifar100_densenet": {"curvature": curvature}})
+        return Requests(planned).megabytes(planned.classifier_curvature("cifar100_densenet", "0", "0-0"))
+
+    assert megabytes(batch_size=256) > 27_000 > megabytes() > megabytes(batch_size=8)
 
 
 def test_tiny_nets_train_in_blocks_and_the_others_singly():

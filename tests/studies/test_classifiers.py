@@ -1,3 +1,6 @@
+import os
+import signal
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +12,7 @@ from benchmarks.blocks import NAME, classifier_block, plan_of
 from infocurve.data.synthetic import spirals
 from infocurve.pipeline.jobs import ExtractTrajectory, Files, TrainClassifiers
 from infocurve.seeds import Stream
+from infocurve.studies.plane import eigenvalues
 from infocurve.training.blocks import Site
 from infocurve.training.noise import Symmetric
 
@@ -45,7 +49,7 @@ def test_a_lazy_model_has_the_eigenvalues_of_the_plain_one(tmp_path):
     for kind, more in ("LazyLinear", {}), ("Linear", {"in_features": 2}):
         model = {"kind": f"torch.nn:{kind}", "args": {"out_features": 4} | more}
         files = train(tmp_path / kind, model=model)
-        run(plan_of(**SETTINGS | {"model": model}).classifier_curvature(NAME, "0.3"), files)
+        run(plan_of(**SETTINGS | {"model": model}).classifier_curvature(NAME, "0.3", "2-3"), files)
         found.append(pd.read_parquet(files["eigenvalues"])["value"])
     np.testing.assert_allclose(*found)
 
@@ -73,7 +77,7 @@ def test_the_trajectory_matches_scikit_learn(files):
 
 
 def test_eigenvalues_match_the_dense_hessian_on_the_runs_own_noisy_labels(files):
-    run(plan_of(**SETTINGS).classifier_curvature(NAME, "0.3"), files)
+    run(plan_of(**SETTINGS).classifier_curvature(NAME, "0.3", "2-3"), files)
     found, x = pd.read_parquet(files["eigenvalues"]), torch.tensor(DATASET.x_train).double()
     assert found.groupby("run")["step"].unique().map(list).to_dict() == {2: [0, 9], 3: [0, 9]}
     for row in pd.read_parquet(files["weights"]).itertuples():
@@ -88,3 +92,27 @@ def test_eigenvalues_match_the_dense_hessian_on_the_runs_own_noisy_labels(files)
         ).flip(0)
         values = found.query("run == @row.run and step == @row.step")["value"]
         np.testing.assert_allclose(values, dense[:5], atol=1e-4 * dense[0].item())
+
+
+def test_a_terminated_curvature_job_goes_on_where_it_was(files, monkeypatch):
+    job, solves, solve = (
+        plan_of(**SETTINGS).classifier_curvature(NAME, "0.3", "2-3"),
+        [],
+        eigenvalues.spectrum,
+    )
+    run(job, files)
+    whole = pd.read_parquet(files["eigenvalues"])
+
+    def counted(*arguments, **options):
+        solves.append(options["batch_size"])
+        if len(solves) == 3:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return solve(*arguments, **options)
+
+    monkeypatch.setattr(eigenvalues, "spectrum", counted)
+    with pytest.raises(SystemExit):
+        run(job, files)
+    run(job, files)
+    assert solves == [128] * 4
+    columns = ["run", "step", "rank", "value"]
+    pd.testing.assert_frame_equal(pd.read_parquet(files["eigenvalues"])[columns], whole[columns], atol=1e-4)

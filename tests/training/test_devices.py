@@ -7,6 +7,7 @@ from benchmarks.blocks import classifier_block, student_block
 from infocurve.data.synthetic import digits, spirals, stamped
 from infocurve.devices import choose_device
 from infocurve.errors import InputError
+from infocurve.pipeline import runner
 from infocurve.studies.curvature.errors import Student
 from infocurve.training.classifiers import Classifiers
 from infocurve.training.students import Students
@@ -69,9 +70,66 @@ def test_cuda_is_never_quietly_replaced(monkeypatch):
         choose_device("cuda")
 
 
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_the_gpu_agrees_with_the_cpu():
-    from benchmarks.gpu_check import compare
+def pretend(monkeypatch, capability=(7, 0), failure=None, built=True):
+    def ones(*_, **__):
+        if failure:
+            raise RuntimeError(failure)
+        return torch.zeros(1)
 
-    assert compare(choose_device("cuda"))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    monkeypatch.setattr(torch, "ones", ones)
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: built)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", torch.backends.cudnn.allow_tf32)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: built and not failure)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "Tesla V100")
+    monkeypatch.setattr(
+        torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_80", "sm_86", "sm_90", "compute_120"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("gpu", "told"),
+    [
+        ({}, "V100 is sm_70, .* built for sm_75 to sm_120.*cu126"),
+        (
+            {"failure": "The NVIDIA driver on your system is too old (found version 12020). Please"},
+            "too old.*cu126",
+        ),
+        ({"failure": "CUDA error: out of memory"}, "out of memory.*jobs_per_gpu"),
+        (
+            {"failure": "Found no NVIDIA driver on your system. Please"},
+            "cannot start the GPU .Found no NVIDIA",
+        ),
+        ({"built": False}, "built without CUDA"),
+    ],
+)
+def test_an_unusable_gpu_is_named_and_never_held_in_silence(monkeypatch, gpu, told):
+    pretend(monkeypatch, **gpu)
+    with pytest.raises(InputError, match=told):
+        choose_device("cuda")
+    with pytest.warns(UserWarning, match=f"running on the CPU.*{told}"):
+        assert choose_device("auto").type == "cpu"
+
+
+@pytest.mark.parametrize("capability", [(7, 5), (8, 9), (13, 0)])
+def test_a_gpu_that_the_build_runs_on_is_used(monkeypatch, capability):
+    pretend(monkeypatch, capability)
+    assert choose_device("auto").type == "cuda"
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError("CUDA out of memory."),
+        RuntimeError("DefaultCPUAllocator: can't allocate memory"),
+    ],
+)
+def test_too_little_memory_is_not_taken_for_a_wrong_shape(monkeypatch, error):
+    def fail(*_):
+        raise error
+
+    monkeypatch.setattr(torch.nn.Linear, "forward", fail)
+    with pytest.raises((torch.OutOfMemoryError, MemoryError)) as caught:
+        Classifiers(classifier_block(extends="spirals"), spirals(3, 9, 9), torch.device("cpu"))
+    assert "ran out of memory" in runner._cause(caught.value)

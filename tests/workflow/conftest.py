@@ -53,6 +53,12 @@ class Checkout:
         assert bool(process.returncode) == fails, printed[-5000:]
         return printed
 
+    def infocurve(self, *arguments, fails=False):
+        command = [Path(sys.executable).with_name("infocurve"), *arguments]
+        done = subprocess.run(command, cwd=self.folder, env=self.environment, capture_output=True, text=True)
+        assert bool(done.returncode) == fails, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
     def run(self, *arguments, fails=False, **config):
         return self.snakemake(
             "--cores", "8", *arguments, config={"scale": "test", "device": "cpu"} | config, fails=fails

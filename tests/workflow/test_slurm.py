@@ -1,5 +1,6 @@
 import os
 import re
+import signal
 import subprocess
 import time
 from functools import partial
@@ -7,11 +8,13 @@ from functools import partial
 import psutil
 import pytest
 
+from infocurve.pipeline.slurm import cluster_config
+
 pytestmark = pytest.mark.dag
 needs_slurm = pytest.mark.skipif(
     "INFOCURVE_TEST_SLURM" not in os.environ, reason="set INFOCURVE_TEST_SLURM to use the one-node SLURM here"
 )
-CLUSTER = ["--profile", "slurm", "--seconds-between-status-checks", "1"]
+CLUSTER = ["--profile", "slurm", "--slurm-init-seconds-before-status-checks", "1"]
 GPU_RULES = {
     "train_classifier",
     "train_student",
@@ -51,20 +54,24 @@ def queue(columns):
 
 @pytest.mark.slurm
 @needs_slurm
-def test_the_cluster_gives_the_local_numbers(new_checkout, finished):
+@pytest.mark.parametrize("target", ["experiments", pytest.param("all_figures", marks=pytest.mark.acceptance)])
+def test_the_cluster_gives_the_local_numbers(new_checkout, finished, target):
     checkout, gpus = new_checkout(), {}
+    config = {"scale": "test", "select": ["spirals_relu", "teacher_student"]}
     with (checkout.folder / "printed").open("w") as printed:
-        process = checkout.start(*CLUSTER, "--config", "scale=test", stdout=printed)
+        process = checkout.start(*CLUSTER, target, config=config, stdout=printed)
         while process.poll() is None:
             gpus |= {
                 re.match(r"rule_(\w+?)_wildcards", job)[1]: "gpu" in tres
                 for job, tres in queue(["Comment", "tres-per-job"])
             }
-            time.sleep(2)
+            time.sleep(1)
     assert process.returncode == 0, (checkout.folder / "printed").read_text()[-5000:]
     assert gpus == dict.fromkeys(GPU_RULES, True) | {"write_shards": False}
-    for pattern in "plane/*.parquet", "curvature/*.parquet", "figures/*.parquet":
+    for pattern in ["runs/**/[!w]*.parquet", *["figures/*.parquet"] * (target == "all_figures")]:
         checkout.assert_same_numbers(finished, pattern)
+    # This cluster's GPUs are only names.
+    assert "warning: running on the CPU" in (checkout.folder / "printed").read_text()
 
 
 def wait_for(condition, controller, printed):
@@ -85,7 +92,12 @@ def hold_back(checkout):
 
 @pytest.mark.slurm
 @needs_slurm
-def test_a_job_hit_by_scancel_its_time_limit_and_sigkill_ends_on_the_same_bytes(new_checkout):
+def test_a_job_that_is_cancelled_timed_out_preempted_killed_and_forgotten_ends_on_the_same_bytes(
+    new_checkout,
+):
+    cluster = cluster_config()
+    if cluster["PreemptMode"] != "CANCEL" or int(cluster["MinJobAge"].split()[0]) > 30:
+        pytest.skip("needs the cluster that .ci/run sets up")
     # Short epochs, so that some attempt resumes after the first. Held back, the 20,000 steps take 400 s.
     long = {"extends": "spirals", "data": {"train": 5000}, "training": {"epochs": 500}}
     config = {"scale": "test", "device": "cpu", "checkpoint_seconds": 1, "experiments": {"long": long}}
@@ -129,19 +141,44 @@ def test_a_job_hit_by_scancel_its_time_limit_and_sigkill_ends_on_the_same_bytes(
 
     def kill(job, process):
         process.kill()
+
+    def preempt(job, process):
+        urgent = ["sbatch", "-p", "urgent", "-c", "8", "-o", "/dev/null", "--wrap", "true"]
+        subprocess.run(urgent, check=True)
+
+    def be_forgotten():
+        """The controller looks away until SLURM no longer lists the last attempt."""
+        job = wait(script).environ()["SLURM_JOB_ID"]
+        controller.send_signal(signal.SIGSTOP)
         held.unlink()
+        try:
+            wait(lambda: job not in states())
+        finally:
+            controller.send_signal(signal.SIGCONT)
 
     held.touch()
     with printed.open("w") as output:
         controller = hit.start(*CLUSTER, f"{folder}/weights.parquet", config=config, stdout=output)
         wait = partial(wait_for, controller=controller, printed=printed)
-        steps, endings = zip(*map(strike, [cancel, time_out, kill]), strict=True)
+        steps, endings = zip(*map(strike, [cancel, time_out, preempt, kill]), strict=True)
+        be_forgotten()
         assert controller.wait() == 0, printed.read_text()[-5000:]
 
-    assert endings == ("CANCELLED", "TIMEOUT", "FAILED")
-    assert 0 == steps[0] < steps[1] < steps[2] < first_step()
+    assert endings == ("CANCELLED", "TIMEOUT", "PREEMPTED", "FAILED")
+    assert 0 == steps[0] < steps[1] < steps[2] < steps[3] < first_step()
+    assert printed.read_text().count("has been submitted") == 5
     assert not checkpoint.exists()
     for name in "predictions", "losses", "weights":
         assert (hit.folder / folder / f"{name}.parquet").read_bytes() == (
             calm.folder / folder / f"{name}.parquet"
         ).read_bytes()
+
+
+@pytest.mark.slurm
+@needs_slurm
+def test_the_doctor_names_a_partition_that_does_not_exist(new_checkout):
+    checkout, arguments = new_checkout(), ["doctor", "--profile", "slurm", "--config", "scale=test"]
+    checkout.edit("slurm/config.yaml", "# slurm_partition: gpu", "slurm_partition: nowhere")
+    printed = checkout.infocurve(*arguments, fails=True)
+    assert re.search(r"FAIL +SLURM +partition nowhere does not exist.*slurm_partition.*main", printed)
+    assert printed.count("FAIL") == 1

@@ -1,8 +1,12 @@
+import os
+import sys
 from typing import TYPE_CHECKING
-
-from infocurve.pipeline.workers import run_script
 
 if TYPE_CHECKING:
     from snakemake.iocontainers import snakemake
 
-raise SystemExit(run_script(snakemake))
+sys.path.append(os.environ["INFOCURVE_SOURCE"])
+
+from infocurve.pipeline.workers import run_script
+
+sys.exit(run_script(snakemake))

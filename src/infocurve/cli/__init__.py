@@ -10,6 +10,7 @@ import typer
 
 import infocurve
 from infocurve.cli.curvature import curvature
+from infocurve.cli.doctor import doctor
 from infocurve.cli.plane import plane
 from infocurve.cli.workflow import init, run
 from infocurve.errors import InputError
@@ -30,7 +31,8 @@ app = typer.Typer(
 )
 app.command()(plane)
 app.command()(curvature)
-app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(run)
+for passes_on in run, doctor:
+    app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(passes_on)
 app.command()(init)
 
 

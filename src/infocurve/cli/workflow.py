@@ -1,6 +1,7 @@
 """`infocurve run` and `infocurve init`: the packaged workflow, from any folder."""
 
 import os
+import re
 import sys
 from itertools import takewhile
 from pathlib import Path
@@ -10,12 +11,17 @@ import typer
 
 from infocurve.errors import InputError
 from infocurve.pipeline.location import workflow_folder
-from infocurve.storage.atomic import atomic
+from infocurve.storage.atomic import atomic, check_writable
 
 _STARTERS = {"infocurve.yaml": "config/starter.yaml", "slurm/config.yaml": "slurm/config.yaml"}
 
 
-def run(context: typer.Context) -> None:
+def run(
+    context: typer.Context,
+    progress: Annotated[
+        bool, typer.Option(help="On a terminal, show one bar in place of Snakemake's output.")
+    ] = True,
+) -> None:
     """Run the workflow in this folder: infocurve run [TARGET] [Snakemake's options].
 
     TARGET is all_figures, report or experiments: by default the last if the config has a `select`, and
@@ -23,7 +29,19 @@ def run(context: typer.Context) -> None:
 
     infocurve run experiments --configfile infocurve.yaml
     """
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "snakemake", *snakemake_arguments(context.args)])
+    command = snakemake_command(context.args)
+    dry = any(re.fullmatch(r"--dry-?run|-[pFfkq]*n[pFfkq]*", argument) for argument in context.args)
+    if progress and not dry and sys.stdout.isatty() and sys.stderr.isatty():
+        from infocurve.cli.progress import run_with_progress
+
+        raise typer.Exit(run_with_progress(command))
+    os.execv(command[0], command)
+
+
+def snakemake_command(given: list[str]) -> list[str]:
+    arguments = snakemake_arguments(given)
+    check_writable(Path(".snakemake"))
+    return [sys.executable, "-P", "-m", "snakemake", *arguments]
 
 
 def snakemake_arguments(given: list[str]) -> list[str]:

@@ -88,9 +88,9 @@ def _idle_settings(
 def _overridden(own: Tree, filled: Tree) -> Iterator[ignored.Remark]:
     """Keys that the user gave an entry, and that its sweep, maybe an inherited one, replaces."""
     for key in filled["sweep"] if isinstance(filled.get("sweep"), dict) else []:
-        inner = reduce(
-            lambda tree, part: tree.get(part) if isinstance(tree, dict) else None, str(key).split("."), own
-        )
+        inner: Any = own
+        for part in str(key).split("."):
+            inner = inner.get(part) if isinstance(inner, dict) else None
         if inner is not None and not isinstance(inner, dict):
             yield key, "is replaced by the values that the experiment sweeps. Drop it, or set sweep: null."
 

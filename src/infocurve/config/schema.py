@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_va
 
 from infocurve.data.kinds import Data, Spirals, Table, Teachers
 from infocurve.models.kinds import DenseNet, LeNet, Model, Student
-from infocurve.section import AT_HOME, Folder, HeldOut, Section, Share
+from infocurve.section import AT_HOME, Folder, HeldOut, Section, Share, optional
 from infocurve.training.recipe import Descent, Recipe
 
 SCALES = ("test", "quick", "laptop", "paper")
@@ -25,6 +25,7 @@ class Curvature(Section):
 
 class ClassifierCurvature(Curvature):
     examples: PositiveInt | None = 1_000
+    batch_size: PositiveInt | None = optional(None)  # by default, training's
 
 
 class StudentCurvature(Curvature):

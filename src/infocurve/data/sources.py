@@ -9,17 +9,19 @@ PICTURES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", "
 
 _IDX = [f"{part}-{kind}-ubyte" for part in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")]
 _ARRAYS = [["train.npz", "test.npz"], _IDX, [f"{name}.gz" for name in _IDX]]
-_TORCHVISION = {
-    "mnist": ("MNIST/raw", _ARRAYS),
-    "cifar10": ("cifar-10-batches-py", [[*(f"data_batch_{i}" for i in range(1, 6)), "test_batch"]]),
-    "cifar100": ("cifar-100-python", [["train", "test"]]),
+_CIFAR10, _CIFAR100 = [*(f"data_batch_{i}" for i in range(1, 6)), "test_batch"], ["train", "test"]
+# As the sets are published, and as torchvision unpacks them.
+_PUBLISHED = {
+    "mnist": [*_ARRAYS[1:], *([f"MNIST/raw/{name}" for name in layout] for layout in _ARRAYS)],
+    "cifar10": [[f"cifar-10-batches-py/{name}" for name in _CIFAR10], ["cifar-10-python.tar.gz"]],
+    "cifar100": [[f"cifar-100-python/{name}" for name in _CIFAR100], ["cifar-100-python.tar.gz"]],
 }
 
 
 def published_files(name: str, data_dir: Path) -> list[Path]:
-    """MNIST's or CIFAR's files, in `<name>/` or in torchvision's layout; none if they aren't there."""
-    folder, layouts = _TORCHVISION[name]
-    return _first_complete(data_dir / name, _ARRAYS) or _first_complete(data_dir / folder, layouts)
+    """MNIST's or CIFAR's files, in `data_dir` or its folder `<name>/`; none if they aren't there."""
+    own = data_dir / name
+    return _first_complete(own, _ARRAYS + _PUBLISHED[name]) or _first_complete(data_dir, _PUBLISHED[name])
 
 
 def own_files(folder: Path) -> list[Path]:

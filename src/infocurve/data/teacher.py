@@ -38,7 +38,14 @@ class Teacher:
         scale = data.weight_spread ** (power / 2)
         first, first_bias = random.normal(0, scale, (hidden, data.bits)), random.normal(0, scale, hidden)
         second, second_bias = random.normal(0, scale, hidden), random.normal(0, scale)
-        return cls(run, first, first_bias, second, second_bias, random.uniform(*sorted(data.noise)) ** power)
+        return cls(
+            run,
+            first,
+            first_bias,
+            second,
+            second_bias,
+            random.uniform(min(data.noise), max(data.noise)) ** power,
+        )
 
     @property
     def bits(self) -> int:

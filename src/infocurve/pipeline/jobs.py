@@ -12,10 +12,8 @@ from pydantic import Field, PlainSerializer, PlainValidator
 
 from infocurve.config.schema import ClassifierCurvature, Entry, Estimator, Settings, StudentCurvature
 from infocurve.data.kinds import Data, TeacherPrior
-from infocurve.models.kinds import Model
 from infocurve.section import Section
 from infocurve.training.blocks import ClassifierBlock, Site, StudentBlock
-from infocurve.training.noise import Symmetric
 
 if TYPE_CHECKING:
     from infocurve.studies.figures import Plot
@@ -121,22 +119,21 @@ class ExtractTrajectory(Job):
 
 class ExtractClassifierCurvature(Job):
     kind: Literal["extract_classifier_curvature"] = "extract_classifier_curvature"
-    experiment: str
-    model: Model
-    noise: Symmetric
-    validation: float
+    block: ClassifierBlock
     curvature: ClassifierCurvature
 
     def run(self, inputs: Files, outputs: Files, site: Site) -> None:
-        from infocurve.studies.plane.eigenvalues import TrainingLoss, extract_curvature
+        from infocurve.studies.plane.eigenvalues import extract_curvature
 
-        loss = TrainingLoss(self.experiment, self.model, self.noise, self.validation, inputs["data"])
-        extract_curvature(loss, self.curvature, inputs["weights"], outputs["eigenvalues"], site)
+        extract_curvature(
+            self.block, self.curvature, inputs["data"], inputs["weights"], outputs["eigenvalues"], site
+        )
 
 
 class ExtractTestError(Job):
     kind: Literal["extract_test_error"] = "extract_test_error"
     block: StudentBlock
+    exact: bool = False  # from the shards; or else from the orthogonal array
     steps: int | None = None
 
     def run(self, inputs: Files, outputs: Files, site: Site) -> None:

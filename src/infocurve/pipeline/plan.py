@@ -120,14 +120,10 @@ class Plan:
         teachers = self.students[self.settings.shards.experiment].data
         return jobs.WriteShards(teacher=TeacherPrior(**teachers.model_dump(exclude={"train"})), seed=int(run))
 
-    def classifier_curvature(self, name: str, noise: str) -> jobs.ExtractClassifierCurvature:
-        experiment = self.classifiers[name]
+    def classifier_curvature(self, name: str, noise: str, block: str) -> jobs.ExtractClassifierCurvature:
+        curvature = _required(self.classifiers[name].curvature, name)
         return jobs.ExtractClassifierCurvature(
-            experiment=name,
-            model=experiment.model,
-            noise=Symmetric(rate=float(noise)),
-            validation=experiment.training.validation,
-            curvature=_required(experiment.curvature, name),
+            block=self.classifier_block(name, noise, block), curvature=curvature
         )
 
     def student_curvature(self, name: str, block: str) -> jobs.ExtractStudentCurvature:

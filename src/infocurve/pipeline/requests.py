@@ -1,91 +1,143 @@
-"""The memory and time that a job asks a cluster for. Both follow its size, and grow with each attempt.
+"""What a job will cost, and so what it asks a cluster for. Both follow its rows, its model and its batch.
 
-The estimates are rough on purpose: a training job that runs out of time continues from its checkpoint.
+The estimates are for one core of a slow processor, or for a modest GPU. They need not be close: a request
+has a margin, it grows with each attempt, and a job that runs out of time continues from its checkpoint.
 """
 
 import math
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from pathlib import Path
 
-from infocurve.config.schema import Classification, TeacherStudent
-from infocurve.data.kinds import Spirals
-from infocurve.models.kinds import DenseNet, Factory, Mlp
-from infocurve.pipeline.plan import Plan, seeds
+from infocurve.data.kinds import Teachers
+from infocurve.models.kinds import Student
+from infocurve.pipeline import jobs
+from infocurve.pipeline.plan import Plan
+from infocurve.pipeline.sizes import Extent, Network, extent_of, network_of
+from infocurve.schedule import logged_steps
+from infocurve.training.blocks import AnyModule, ClassifierBlock, StudentBlock
 
-_START_MINUTES, _TORCH_MB = 10, 2_000
-_GPU_STEP_SECONDS = {"mlp": 0.001, "lenet5": 0.005}  # launching kernels, whatever their size
+_START_MINUTES, _MARGIN = 10, 3
+# A process with its libraries. CUDA's own take 1 to 2 GB more, and `auto` may or may not find a GPU.
+_BASE_MEGABYTES = {None: 1_000, "cpu": 1_500, "auto": 2_600, "cuda": 4_000}
+_PRODUCTS = 100  # of a matrix with a vector, for one snapshot's eigenvalues
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float = 1
+    memory: float = 0  # bytes, beyond the libraries'
+    disk: float = 1e5  # bytes
+
+
+@dataclass(frozen=True)
+class _Speed:
+    operations: float  # floating-point, a second
+    values: float  # activations written and read, a second
+    layer_seconds: float  # for one layer's calls in one step, whatever its size
+
+
+_CPU, _GPU = _Speed(2e10, 3e8, 5e-5), _Speed(3e12, 2e10, 2e-4)
 
 
 class Requests:
-    """Methods are called with a job's wildcards and its attempt, from 1."""
-
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._on_gpu = plan, plan.settings.device == "cuda"
+        self._plan = plan
+        self.measure_models = False  # whether to build a user's model, once its data set exists
+        self._on_gpu = plan.settings.device == "cuda"
+        self._speed = _GPU if self._on_gpu else _CPU
 
-    def minutes(self, wildcards: Any, attempt: int) -> int:
-        experiment, runs = self._plan.config.experiments[wildcards.experiment], len(seeds(wildcards.block))
-        if isinstance(experiment, TeacherStudent):
-            return _minutes(0.002 * runs * experiment.training.steps, attempt)
-        training, model = experiment.training, experiment.model
-        examples = _examples(experiment) * training.epochs
-        if self._on_gpu:
-            return _minutes(examples / training.batch_size * _GPU_STEP_SECONDS.get(model.kind, 0.1), attempt)
-        return _minutes(examples * runs * _cpu_seconds_per_example(experiment), attempt)
+    def minutes(self, job: jobs.Job, attempt: int = 1) -> int:
+        return (_START_MINUTES + math.ceil(_MARGIN * self.cost(job).seconds / 60)) * max(attempt, 1)
 
-    def exact_minutes(self, wildcards: Any, attempt: int) -> int:
-        experiment = self._plan.students[wildcards.experiment]
-        passes = len(self._plan.shards(wildcards.block)) * (
-            self._plan.settings.shards.steps or _snapshots(experiment)
+    def megabytes(self, job: jobs.Job, attempt: int = 1) -> int:
+        """It grows gently, since a request that outgrows every node is refused."""
+        base = _BASE_MEGABYTES[None if isinstance(job, jobs.WriteShards) else self._plan.settings.device]
+        return math.ceil((base + 1.25 * self.cost(job).memory / 1e6) * (max(attempt, 1) + 1) / 2)
+
+    def cost(self, job: jobs.Job) -> Cost:
+        match job:
+            case jobs.TrainClassifiers():
+                return self._train_classifiers(job.block)
+            case jobs.ExtractClassifierCurvature():
+                return self._classifier_curvature(job)
+            case jobs.TrainStudents(block=block):
+                work = len(block.seeds) * _weights(block.data, block.model)
+                step = 5e-4 + 6 * work * block.data.train / self._speed.operations
+                kept = 4 * work * _snapshots(block)
+                return Cost(block.recipe.steps * step, 4 * kept, kept)
+            case jobs.ExtractStudentCurvature(block=block):
+                runs, weights = len(block.seeds), _weights(block.data, block.model)
+                solves = job.curvature.steps + (
+                    250 // block.recipe.snapshot_every if block.recipe.switch else 0
+                )
+                each = 10 * _PRODUCTS * weights * block.data.train / self._speed.operations
+                return Cost(solves * (0.1 + 4 * runs * each), 4 * runs * weights * (_snapshots(block) + 500))
+            case jobs.ExtractTestError(block=block):
+                weights, snapshots = _weights(block.data, block.model), _snapshots(block)
+                runs = sum(run < self._plan.settings.shards.runs for run in block.seeds) * job.exact
+                rows = (
+                    runs * 2**block.data.bits * (job.steps or snapshots)
+                    or len(block.seeds) * 2**13 * snapshots
+                )
+                return Cost(
+                    rows * weights / self._speed.operations + 3 * runs, 16 * weights * snapshots + 1e8
+                )
+            case jobs.WriteShards(teacher=teacher):
+                return Cost(2e-7 * 2**teacher.bits, 0, 7 * 2**teacher.bits)
+            case jobs.MakeDataset(data=data):
+                extent = extent_of(
+                    data, data.files(self._plan.settings.data_dir, self._plan.downloads), Path()
+                )
+                return Cost(disk=(extent.train + extent.test) * extent.values * (1 if extent.images else 4))
+        return Cost()
+
+    def _sizes(self, experiment: str) -> tuple[Extent, Network]:
+        settings, made = self._plan.classifiers[experiment], self._plan.dataset(experiment)
+        extent = extent_of(settings.data, self._plan.raw_files[made.stem], made)
+        return extent, network_of(settings.model, extent, self.measure_models and made.exists())
+
+    def _pass_seconds(self, network: Network, examples: float, batch: float, runs: int = 1) -> float:
+        """Forward only. A gradient costs three of these, and a Hessian's product about eight."""
+        each = network.operations / self._speed.operations + network.activations / self._speed.values
+        return (
+            examples * runs * each
+            + math.ceil(examples / batch) * network.layers * self._speed.layer_seconds / 3
         )
-        return _minutes(passes * 2**experiment.data.bits * (2e-9 if self._on_gpu else 6e-8), attempt)
 
-    def megabytes(self, wildcards: Any, attempt: int) -> int:
-        experiment, runs = self._plan.config.experiments[wildcards.experiment], len(seeds(wildcards.block))
-        if isinstance(experiment, TeacherStudent):
-            sizes = [experiment.data.bits, *experiment.model.hidden, 1]
-            needed = 16 * runs * _snapshots(experiment) * sum(a * b + b for a, b in pairwise(sizes))
-        else:
-            needed = _examples(experiment) * (8 * _input_values(experiment) + 16 * runs)
-            if isinstance(experiment.model, DenseNet | Factory):  # activations kept for the backward pass
-                needed += experiment.training.batch_size * getattr(experiment.model, "depth", 100) * 500_000
-        return _megabytes(_TORCH_MB + needed / 1e6, attempt)
+    def _train_classifiers(self, block: ClassifierBlock) -> Cost:
+        (extent, network), recipe, runs = self._sizes(block.experiment), block.recipe, len(block.seeds)
+        batch = min(recipe.batch_size, extent.train)
+        logged = len(logged_steps(recipe.epochs * math.ceil(extent.train / batch), recipe.log_ratio))
+        scored = extent.test + min(recipe.loss_examples or extent.train, extent.train)
+        scored += round(recipe.validation * extent.train)
+        seconds = 3 * recipe.epochs * self._pass_seconds(network, extent.train, batch, runs)
+        seconds += logged * self._pass_seconds(network, scored, 250, runs)
 
-    def shard_minutes(self, wildcards: Any, attempt: int) -> int:
-        return _minutes(0, attempt)
+        kept = 4 * runs * network.weights * min(block.snapshots, logged)
+        memory: float = 9 * (extent.train + extent.test) * extent.values + 10 * runs * extent.train
+        memory += 4 * kept + logged * extent.test * (4 * runs + 60)
+        if not self._on_gpu:
+            copies = 2 if AnyModule() in block.back_ends else 1
+            memory += 4 * runs * (8 * network.weights + copies * max(batch, 64) * network.activations)
+        return Cost(seconds, memory, kept + 0.6 * runs * logged * extent.test)
 
-    def shard_megabytes(self, wildcards: Any, attempt: int) -> int:
-        return _megabytes(500, attempt)
-
-
-def _minutes(seconds: float, attempt: int) -> int:
-    return (_START_MINUTES + math.ceil(2 * seconds / 60)) * attempt
-
-
-def _megabytes(first: float, attempt: int) -> int:
-    """Gently: most retries follow a preemption, and a request that outgrows every node is refused."""
-    return math.ceil(first * (attempt + 1) / 2)
-
-
-def _snapshots(experiment: TeacherStudent) -> int:
-    return experiment.training.steps // experiment.training.snapshot_every + 2
+    def _classifier_curvature(self, job: jobs.ExtractClassifierCurvature) -> Cost:
+        (extent, network), settings = self._sizes(job.block.experiment), job.curvature
+        examples = min(settings.examples or extent.train, extent.train)
+        batch = min(settings.batch_size or job.block.recipe.batch_size, examples)
+        products = len(job.block.seeds) * settings.steps * _PRODUCTS * max(settings.k / 5, 1)
+        memory: float = (
+            9 * (extent.train + extent.test) * extent.values + 8 * network.weights * settings.steps
+        )
+        if not self._on_gpu:
+            memory += 4 * (network.weights * 24 * settings.k + 6 * batch * network.activations)
+        return Cost(8 * products * self._pass_seconds(network, examples, batch), memory)
 
 
-def _examples(experiment: Classification) -> int:
-    return getattr(experiment.data, "train", None) or 60_000
+def _weights(data: Teachers, model: Student) -> int:
+    return sum(inputs * outputs + outputs for inputs, outputs in pairwise([data.bits, *model.hidden, 1]))
 
 
-def _input_values(experiment: Classification) -> int:
-    return 2 if isinstance(experiment.data, Spirals) else 3 * getattr(experiment.data, "size", 32) ** 2
-
-
-def _cpu_seconds_per_example(experiment: Classification) -> float:
-    match model := experiment.model:
-        case Mlp():
-            return 2e-7 + 5e-10 * sum(
-                a * b for a, b in pairwise([_input_values(experiment), *model.hidden, 10])
-            )
-        case DenseNet():
-            return 2e-3 * model.depth
-        case Factory():
-            return 0.02
-    return 3e-4
+def _snapshots(block: StudentBlock) -> int:
+    return block.recipe.steps // block.recipe.snapshot_every + 2

@@ -17,10 +17,10 @@ from infocurve.digests import content_digest, digest
 from infocurve.errors import InputError
 from infocurve.gpus import turn_on_a_gpu
 from infocurve.pipeline.cache import Cache
+from infocurve.pipeline.call import Call
 from infocurve.pipeline.fingerprint import fingerprint, sources_digest
 from infocurve.pipeline.freshness import Identity, Record, data_digest
 from infocurve.pipeline.jobs import AnyJob, Files
-from infocurve.pipeline.workers import Call
 from infocurve.section import Section
 from infocurve.storage.atomic import remove_leftovers
 from infocurve.training.blocks import Site

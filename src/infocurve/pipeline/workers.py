@@ -18,47 +18,21 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from infocurve.gpus import visible_gpus
+from infocurve.pipeline.call import Call
 from infocurve.pipeline.fingerprint import sources_digest
 
 _FOLDER, _PYTHON = "INFOCURVE_WORKERS", "INFOCURVE_WORKERS_PYTHON"
 _ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL", "NUMEXPR")}
 
 
-@dataclass(frozen=True)
-class Call:
-    """All that a job takes from its script's `snakemake`."""
-
-    order: str
-    inputs: dict[str, list[str]]
-    outputs: dict[str, list[str]]
-    log: str
-    device: str | None  # None for a job without torch
-    checkpoint_seconds: float
-    jobs_per_gpu: int
-
-
-def by_name(files: Any) -> dict[str, list[str]]:
-    """From a rule's `input` or `output`."""
-    return {name: [*map(str, [each] if isinstance(each, str) else each)] for name, each in files.items()}
-
-
 def run_script(snakemake: Any) -> int:
     """Carry out a rule's job, and return its exit status."""
-    resources = snakemake.resources
-    call = Call(
-        snakemake.params.order,
-        by_name(snakemake.input),
-        by_name(snakemake.output),
-        snakemake.log[0],
-        resources.get("device"),
-        resources.get("checkpoint_seconds", 300),
-        resources.get("jobs_per_gpu", 1),
-    )
+    call = Call.of(snakemake)
     if (
         os.environ.get(_PYTHON) == sys.executable
         and snakemake.threads == 1

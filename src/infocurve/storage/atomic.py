@@ -2,6 +2,7 @@
 
 import os
 import re
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -34,3 +35,15 @@ def remove_leftovers(path: str | Path) -> None:
     for scratch in path.parent.glob(".*"):
         if re.fullmatch(rf"\.\d+\.{re.escape(path.name)}", scratch.name):
             scratch.unlink(missing_ok=True)
+
+
+def check_writable(folder: Path) -> Path:
+    """Try writing where `folder` is, or would be made. Return that place."""
+    place = next(each for each in (folder.absolute(), *folder.absolute().parents) if each.exists())
+    try:
+        with tempfile.TemporaryFile(dir=place, buffering=0) as file:
+            file.write(bytes(2**16))
+            file.write(b".")  # the first write may have been cut short without an error
+    except OSError as error:
+        raise InputError(f"cannot write in {place}: {error.strerror}.") from error
+    return place

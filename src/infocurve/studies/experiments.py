@@ -129,5 +129,5 @@ def _shortfalls(entry: Entry, train_size: int, test_size: int) -> Iterator[str]:
         (ours.training, published.training, "epochs", "epochs"),
         (ours.training, published.training, "steps", "steps"),
     ]:
-        if (size := getattr(own, key, math.inf)) < (full := getattr(printed, key, 0)):
+        if 0 < (size := getattr(own, key, 0)) < (full := getattr(printed, key, 0)):
             yield f"{size:,} of {full:,} {unit}"

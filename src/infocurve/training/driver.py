@@ -72,16 +72,17 @@ class Checkpoint:
 
     @contextmanager
     def catching_termination(self) -> Iterator[None]:
-        """Put SIGTERM off until the current update is whole."""
+        """Put SIGTERM and Ctrl-C off until the current update is whole."""
 
         def note(*_: object) -> None:
             self._terminated = True
 
-        previous = signal.signal(signal.SIGTERM, note)
+        previous = {each: signal.signal(each, note) for each in (signal.SIGTERM, signal.SIGINT)}
         try:
             yield
         finally:
-            signal.signal(signal.SIGTERM, previous)
+            for each, handler in previous.items():
+                signal.signal(each, handler)
 
 
 class Learner(Protocol):

@@ -1,7 +1,8 @@
 """Eigenvalues of a classifier's training loss along its run, from the solver that users call."""
 
-from dataclasses import dataclass
+import math
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,62 +10,95 @@ import torch
 
 from infocurve.config.schema import ClassifierCurvature
 from infocurve.curvature.entropy import submanifold_entropy
-from infocurve.curvature.model_spectrum import spectrum
+from infocurve.curvature.model_spectrum import Spectrum, spectrum
 from infocurve.data.dataset import Dataset
 from infocurve.data.split import fitted_examples
 from infocurve.devices import choose_device, describe
 from infocurve.models.build import build_classifier, load_snapshot
-from infocurve.models.kinds import Architecture
 from infocurve.seeds import Stream
-from infocurve.storage.parquet import tidy, write_table
+from infocurve.storage.parquet import read_table, tidy, write_table
 from infocurve.storage.schemas import EIGENVALUES
 from infocurve.storage.weights import read_weights
-from infocurve.training.blocks import Site
-from infocurve.training.noise import Symmetric
-
-
-@dataclass(frozen=True)
-class TrainingLoss:
-    """Whose cross-entropy it is, and on which rows and labels."""
-
-    experiment: str
-    model: Architecture
-    noise: Symmetric
-    validation: float
-    data: Path
+from infocurve.training.blocks import ClassifierBlock, Site
+from infocurve.training.driver import Checkpoint, drive
 
 
 def extract_curvature(
-    loss: TrainingLoss, settings: ClassifierCurvature, weights: Path, output: Path, site: Site
+    block: ClassifierBlock, settings: ClassifierCurvature, data: Path, weights: Path, output: Path, site: Site
 ) -> None:
-    device, dataset = choose_device(site.device), Dataset.load(loss.data)
-    fitted = fitted_examples(len(dataset.y_train), loss.validation)
-    x = torch.from_numpy(dataset.inputs()[0][:fitted][: settings.examples]).to(device)
+    device = choose_device(site.device)
+    checkpoint = Checkpoint(output.with_name("curvature_checkpoint.bin"), site)
+    solves = _Solves(block, settings, Dataset.load(data), weights, device)
+    drive(solves, checkpoint)
+    keys = {"experiment": block.experiment, "noise": block.noise.rate}
+    table = pa.concat_tables(tidy(EIGENVALUES, **keys, **row) for row in solves.rows)
+    write_table(table, output, device=describe(device))
+    checkpoint.remove()
 
-    tables = []
-    for run, steps, tensors in read_weights(weights):
-        labels = loss.noise.labels(dataset.y_train, dataset.classes, Stream.TRAIN_NOISE, [run])
-        data = x, torch.from_numpy(labels[0, : len(x)]).to(device, torch.int64)
-        model, result = build_classifier(loss.model, run, x, dataset.classes), None
-        for row, step in enumerate(steps):
-            load_snapshot(model, {name: stack[row] for name, stack in tensors.items()})
-            values = residuals = np.full(settings.k, np.nan)
-            entropy = np.nan
-            if all(np.isfinite(stack[row]).all() for stack in tensors.values()):
-                result = spectrum(
-                    model,
-                    torch.nn.functional.cross_entropy,
-                    data,
-                    k=settings.k,
-                    matrix=settings.matrix,
-                    above=settings.threshold,
-                    start=result,
-                )
-                values, residuals = result.values.cpu().numpy(), result.residuals.cpu().numpy()
-                # An entropy over only some of the eigenvalues above the threshold would be too high.
-                if result.converged:
-                    entropy = float(submanifold_entropy(values, settings.threshold))
-            keys = {"experiment": loss.experiment, "noise": loss.noise.rate, "run": run, "step": step}
-            pairs = {"rank": np.arange(1, len(values) + 1), "value": values, "residual": residuals}
-            tables.append(tidy(EIGENVALUES, **keys, **pairs, submanifold_entropy=entropy))
-    write_table(pa.concat_tables(tables), output, device=describe(device))
+
+class _Solves:
+    """A learner whose every update solves one snapshot. After a resume, the first solve starts cold."""
+
+    def __init__(
+        self,
+        block: ClassifierBlock,
+        settings: ClassifierCurvature,
+        dataset: Dataset,
+        weights: Path,
+        device: torch.device,
+    ) -> None:
+        self._block, self._settings, self._dataset = block, settings, dataset
+        fitted = fitted_examples(len(dataset.y_train), block.recipe.validation)
+        self._x = torch.from_numpy(dataset.inputs()[0][:fitted][: settings.examples]).to(device)
+        self._snapshots = (
+            (run, int(step), {name: stack[row] for name, stack in tensors.items()})
+            for run, steps, tensors in read_weights(weights)
+            for row, step in enumerate(steps)
+        )
+        self.steps = len(read_table(weights, ["step"]))
+        self.rows: list[dict[str, Any]] = []
+        self._run: int | None = None
+        self._last: Spectrum | None = None
+
+    def observe(self, step: int) -> None:
+        pass
+
+    def update(self, step: int) -> None:
+        (run, logged_step, snapshot), settings = next(self._snapshots), self._settings
+        if run != self._run:
+            self._begin(run)
+        values = residuals = [math.nan] * settings.k
+        entropy = math.nan
+        if all(np.isfinite(tensor).all() for tensor in snapshot.values()):
+            load_snapshot(self._model, snapshot)
+            self._last = found = spectrum(
+                self._model,
+                torch.nn.functional.cross_entropy,
+                (self._x, self._y),
+                k=settings.k,
+                matrix=settings.matrix,
+                above=settings.threshold,
+                batch_size=settings.batch_size or self._block.recipe.batch_size,
+                start=self._last,
+            )
+            values, residuals = found.values.tolist(), found.residuals.tolist()
+            # An entropy over only some of the eigenvalues above the threshold would be too high.
+            if found.converged:
+                entropy = float(submanifold_entropy(values, settings.threshold))
+        pairs = {"rank": list(range(1, len(values) + 1)), "value": values, "residual": residuals}
+        self.rows.append({"run": run, "step": logged_step, **pairs, "submanifold_entropy": entropy})
+
+    def _begin(self, run: int) -> None:
+        block, dataset = self._block, self._dataset
+        labels = block.noise.labels(dataset.y_train, dataset.classes, Stream.TRAIN_NOISE, [run])
+        self._y = torch.from_numpy(labels[0, : len(self._x)]).to(self._x.device, torch.int64)
+        self._model = build_classifier(block.model, run, self._x, dataset.classes)
+        self._run, self._last = run, None
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"rows": self.rows}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.rows = state["rows"]
+        for _ in self.rows:
+            next(self._snapshots)

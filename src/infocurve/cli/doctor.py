@@ -1,0 +1,209 @@
+"""`infocurve doctor`: what would stop a long run, found before it starts."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import typer
+
+from infocurve.cli.workflow import snakemake_command
+from infocurve.errors import InputError
+from infocurve.gpus import visible_gpus
+from infocurve.pipeline import slurm
+from infocurve.storage.atomic import check_writable
+
+if TYPE_CHECKING:
+    from infocurve.pipeline.outlook import Outlook, Submission
+
+
+@dataclass(frozen=True)
+class Check:
+    outcome: Literal["ok", "note", "FAIL"]
+    subject: str
+    text: str
+
+
+def doctor(context: typer.Context) -> None:
+    """Check the GPU, SLURM, the data and the disk, and print what a run would cost.
+
+    It takes the same arguments as `infocurve run`, and runs no job. For example:
+
+    infocurve doctor report --profile slurm --config data_dir=/data
+    """
+    failed = False
+    for check in checks(context.args):
+        print(f"{check.outcome:<5}{check.subject:<7}{check.text}", flush=True)
+        failed |= check.outcome == "FAIL"
+    raise typer.Exit(int(failed))
+
+
+def checks(arguments: list[str]) -> Iterator[Check]:
+    from infocurve.pipeline.outlook import VARIABLE, Outlook
+
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "outlook.json")
+        try:
+            command = snakemake_command([*arguments, "--dry-run"])
+        except InputError as error:
+            yield Check("FAIL", "plan", str(error))
+            return
+        planned = subprocess.run(
+            command, capture_output=True, text=True, env=os.environ | {VARIABLE: str(file)}
+        )
+        said = (planned.stdout + planned.stderr).splitlines()
+        if planned.returncode or not file.exists():
+            errors = [line.removeprefix("error: ") for line in said if re.match("error: |config key ", line)]
+            yield Check("FAIL", "plan", "\n".join(errors or said[-12:]))
+            return
+        plan = Outlook.model_validate_json(file.read_bytes())
+
+    unit = "GPU-hours" if plan.device == "cuda" else "hours of one core"
+    cost = f"{plan.jobs:,} jobs, about {plan.hours:,.1f} {unit} and {plan.gigabytes:,.1f} GB"
+    yield Check("ok", "plan", f"scale {plan.scale}: {cost}")
+    yield from (
+        Check("note", "config", line.removeprefix("warning: "))
+        for line in said
+        if line.startswith("warning: ")
+    )
+    for subject in _data, _disk, _gpu, _slurm:
+        yield from subject(plan)
+
+
+def _data(plan: "Outlook") -> Iterator[Check]:
+    if plan.downloads:
+        yield Check(
+            "note",
+            "data",
+            f"{', '.join(sorted(plan.downloads))} will be downloaded. If this machine has no network, put them in"
+            " a folder and pass --config data_dir=FOLDER.",
+        )
+    else:
+        yield Check("ok", "data", "every data set is at hand")
+
+
+def _disk(plan: "Outlook") -> Iterator[Check]:
+    try:
+        free = shutil.disk_usage(check_writable(plan.results)).free / 1e9
+    except InputError as error:
+        yield Check("FAIL", "disk", f"{error} Set results_dir to another folder.")
+        return
+    if free < plan.gigabytes:
+        cure = "Free some, set results_dir, or pass --config 'shards={keep: false}'."
+        yield Check("FAIL", "disk", f"{free:.2g} GB are free for {plan.results}. {cure}")
+    else:
+        yield Check("ok", "disk", f"{free:,.0f} GB are free for {plan.results}")
+
+
+def _gpu(plan: "Outlook") -> Iterator[Check]:
+    import torch
+
+    from infocurve.devices import gpu_fault
+
+    build = f"PyTorch {torch.__version__}, built for CUDA {torch.version.cuda or 'none'}"
+    if plan.device == "cpu":
+        yield Check("ok", "GPU", f"none is asked for ({build})")
+    elif torch.cuda.is_available() or visible_gpus() or (plan.on_cluster and not torch.version.cuda):
+        fault = gpu_fault()
+        yield (
+            Check("FAIL", "GPU", fault)
+            if fault
+            else Check("ok", "GPU", f"{torch.cuda.get_device_name()} ({build})")
+        )
+    elif plan.on_cluster:
+        yield Check("note", "GPU", f"none on this node ({build}). To try one: srun --gpus=1 infocurve doctor")
+    elif plan.device == "cuda":
+        yield Check(
+            "FAIL", "GPU", "device is cuda, and there is none. Pass --config device=cpu, or --profile slurm."
+        )
+    else:
+        yield Check("ok", "GPU", f"none here, so jobs run on the CPU ({build})")
+
+
+def _slurm(plan: "Outlook") -> Iterator[Check]:
+    if not plan.on_cluster:
+        yield Check("ok", "SLURM", "not used. To check a cluster, add --profile slurm.")
+        return
+    listing, config = (
+        slurm.ask("sinfo", "--noheader", "--exact", "--format=%P|%a|%l|%m|%G"),
+        slurm.cluster_config(),
+    )
+    if not listing or not config:
+        yield Check(
+            "FAIL", "SLURM", "sinfo and scontrol do not answer. Run this on the cluster's login node."
+        )
+        return
+    nodes = [_Nodes.parse(line) for line in listing.splitlines()]
+    faults = sorted({fault for job in plan.submissions if (fault := _refusal(job, nodes))})
+    yield from (Check("FAIL", "SLURM", fault) for fault in faults)
+    if not faults:
+        yield Check(
+            "ok",
+            "SLURM",
+            f"every job fits its partition ({', '.join({each.partition: 0 for each in nodes})})",
+        )
+    forgetting = (
+        f"no accounting, so a job that ended over {config.get('MinJobAge')} ago is judged by its outputs"
+    )
+    yield Check("ok", "SLURM", "accounting is on" if slurm.has_accounting(config) else forgetting)
+    if (mode := config.get("PreemptMode", "OFF")) == "OFF":
+        yield Check("ok", "SLURM", "no preemption")
+    else:
+        yield Check("ok", "SLURM", f"preemption is {mode}: a preempted job goes on from its checkpoint")
+
+
+@dataclass(frozen=True)
+class _Nodes:
+    """Like nodes of one partition."""
+
+    partition: str
+    default: bool
+    up: bool
+    minutes: float
+    megabytes: int
+    gpus: bool
+
+    @classmethod
+    def parse(cls, line: str) -> "_Nodes":
+        name, state, limit, memory, resources = line.split("|")
+        found = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):\d+", limit)
+        days, hours, minutes = (int(part or 0) for part in found.groups()) if found else (10**6, 0, 0)
+        limit_minutes = (24 * days + hours) * 60 + minutes
+        return cls(
+            name.rstrip("*"),
+            "*" in name,
+            state == "up",
+            limit_minutes,
+            int(memory.rstrip("+")),
+            "gpu" in resources,
+        )
+
+
+def _refusal(job: "Submission", everything: list[_Nodes]) -> str:
+    names = job.partition.split(",") if job.partition else []
+    nodes = [each for each in everything if each.partition in names or (each.default and not names)]
+    where = f"partition {job.partition}" if job.partition else "the default partition"
+    others = ", ".join(
+        sorted({each.partition for each in everything if each.up and each.gpus >= bool(job.gpus)})
+    )
+    cure = f"Set slurm_partition in slurm/config.yaml ({others})." if others else "Pass --config device=cpu."
+    if not (nodes := [each for each in nodes if each.up]):
+        return f"{where} does not exist, or is down. {cure}"
+    if not (nodes := [each for each in nodes if each.gpus >= bool(job.gpus)]):
+        return f"{where} has no GPUs. {cure}"
+    if job.minutes > (limit := max(each.minutes for each in nodes)):
+        return (
+            f"some jobs ask for more than the {limit} minutes of {where}. Set their rule's runtime to {limit}"
+            " under set-resources in slurm/config.yaml: they continue from checkpoints."
+        )
+    if job.megabytes > (limit := max(each.megabytes for each in nodes)):
+        return (
+            f"some jobs ask for more than the {limit:,} MB of any node in {where}. Lower their batch_size or"
+            " seeds_per_job, or choose another slurm_partition."
+        )
+    return ""

@@ -1,0 +1,33 @@
+"""All that a job takes from its script's `snakemake`, as plain values that can go to another process."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+
+@dataclass(frozen=True)
+class Call:
+    order: str
+    inputs: dict[str, list[str]]
+    outputs: dict[str, list[str]]
+    log: str
+    device: str | None  # None for a job without torch
+    checkpoint_seconds: float
+    jobs_per_gpu: int
+
+    @classmethod
+    def of(cls, snakemake: Any) -> Self:
+        resources = snakemake.resources
+        return cls(
+            snakemake.params.order,
+            by_name(snakemake.input),
+            by_name(snakemake.output),
+            snakemake.log[0],
+            resources.get("device"),
+            resources.get("checkpoint_seconds", 300),
+            resources.get("jobs_per_gpu", 1),
+        )
+
+
+def by_name(files: Any) -> dict[str, list[str]]:
+    """From a rule's `input` or `output`."""
+    return {name: [*map(str, [each] if isinstance(each, str) else each)] for name, each in files.items()}
