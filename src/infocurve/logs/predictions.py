@@ -153,7 +153,7 @@ class Visit(NamedTuple):
 
 
 class Visits:
-    """The order in which one log's points were written, unless its rows are shuffled or its points very many."""
+    """The order in which one log's points were written, unless it changes point too often."""
 
     KEPT_ROWS = 64
     MOST, MOST_FOR_A_POINT = 50_000, 20
