@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from infocurve.data.kinds import Table
 from infocurve.data.table import table
 from infocurve.data.table_cells import as_numbers, one_spelling
 from infocurve.errors import InputError
@@ -78,6 +79,7 @@ def test_parquet_gives_the_same(tmp_path):
         (CLEAN + CLEAN, {}, "repeats its header"),
         (CLEAN.replace(",", ";").replace("0.5", "0,5"), {}, "both 1.5 and 0,5"),
         (CLEAN, {"decimal": ","}, "'weight' holds '0.5'"),
+        (CLEAN, {"keep": ["size"], "drop": ["Size"]}, "both data.keep and data.drop"),
         (CLEAN, {"sheet": "a"}, "not an Excel workbook"),
     ],
 )
@@ -125,6 +127,17 @@ def test_a_workbook_gives_the_same(tmp_path):
     np.testing.assert_equal(vars(table(*arguments, sheet="all")), expected)
     with pytest.raises(InputError, match=r"no sheet 'final' \(found: pilot, all"):
         table(*arguments, sheet="final")
+
+
+def test_the_configs_keys_reach_the_reader(tmp_path):
+    path = tmp_path / "table.xlsx"
+    frame = pd.DataFrame({"id": range(10), "x": ["1,250", "2"] * 5, "y": ["Co"] * 5 + ["CO"] * 5})
+    with pd.ExcelWriter(path) as book:
+        frame[:4].to_excel(book, sheet_name="pilot", index=False)
+        frame.to_excel(book, sheet_name="all", index=False)
+    source = Table(kind="table", path=path, label="y", keep=["id"], decimal=",", sheet="all", match_case=True)
+    data = source.load([path])
+    assert (data.x_train.shape, data.class_names.tolist()) == ((8, 2), ["CO", "Co"])
 
 
 def numbers_in(cells, beside="1", **options):

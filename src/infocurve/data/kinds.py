@@ -104,6 +104,10 @@ class Table(Source):
     categorical: list[str] = []
     missing: Literal["refuse", "median"] = "refuse"
     test_share: HeldOut = 0.2
+    keep: list[str] = []
+    decimal: Literal[".", ","] | None = None
+    sheet: str | None = None
+    match_case: bool = False
 
     def files(self, data_dir: Path | None, downloads: Path) -> list[Path]:
         return [self.path]
@@ -111,7 +115,18 @@ class Table(Source):
     def load(self, files: list[Path]) -> "Dataset":
         from infocurve.data.table import table
 
-        return table(files, self.label, self.drop, self.categorical, self.missing, self.test_share)
+        return table(
+            files,
+            self.label,
+            self.drop,
+            self.categorical,
+            self.missing,
+            self.test_share,
+            keep=self.keep,
+            decimal=self.decimal,
+            sheet=self.sheet,
+            match_case=self.match_case,
+        )
 
 
 Data = Annotated[Spirals | Published | Digits | Stamped | Images | Table, Field(discriminator="kind")]

@@ -52,6 +52,8 @@ def table(
     for name in [label, *drop, *categorical, *keep]:
         if name not in cells:
             raise InputError(f"{path} has no column {name!r} (found: {', '.join(cells.columns)}).")
+    if both := set(keep) & set(drop):
+        raise InputError(f"{path}: column {min(both)!r} is under both data.keep and data.drop.")
     names, labels = _classes(one_spelling(cells[label], match_case, path), path)
     train, test = split(labels, test_share)
 
