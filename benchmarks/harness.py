@@ -7,7 +7,10 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
+import torch
+
 REPEATS = 5
+CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -22,16 +25,18 @@ def measure_module(name: str) -> list[dict[str, Any]]:
     return [row for case in import_module(f"benchmarks.{name}").cases() for row in measure(case)]
 
 
-def measure(case: Case) -> Iterator[dict[str, Any]]:
+def measure(
+    case: Case, repeats: int = REPEATS, clock: Callable[[], float] = time.process_time
+) -> Iterator[dict[str, Any]]:
     """A row for each peer. Other work disturbs CPU time least, and a median drops the warming up."""
     contenders = {"ours": case.ours, **case.peers}
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(REPEATS):
+    for _ in range(repeats):
         results = {}
         for name, contender in contenders.items():
-            started = time.process_time()
+            started = clock()
             results[name] = contender()
-            seconds[name].append(time.process_time() - started)
+            seconds[name].append(clock() - started)
         for name in case.peers:
             case.agree(results["ours"], results[name])
     ours = seconds.pop("ours")

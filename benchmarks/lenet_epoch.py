@@ -17,7 +17,7 @@ from torchvision import transforms
 from torchvision.datasets import MNIST
 
 from benchmarks.blocks import classifier_block
-from benchmarks.harness import Case
+from benchmarks.harness import CPU, Case
 from infocurve.data.dataset import Dataset
 from infocurve.data.synthetic import digits
 from infocurve.training.classifiers import Classifiers, batch_order
@@ -42,8 +42,8 @@ def write_idx(path: Path, array: NDArray) -> None:
     )
 
 
-def cases() -> Iterator[Case]:
-    few = digits()
+def cases(device: torch.device = CPU, small: bool = False) -> Iterator[Case]:
+    few = digits(20, 10) if small else digits()
     dataset = Dataset(
         *(np.concatenate([part] * 15) for part in (few.x_train, few.y_train)),
         *(np.concatenate([part] * 10) for part in (few.x_test, few.y_test)),
@@ -53,29 +53,29 @@ def cases() -> Iterator[Case]:
     train, test = as_torchvision(dataset)
 
     def ours() -> tuple[Tensor, float]:
-        learner = Classifiers(block, dataset, torch.device("cpu"))
+        learner = Classifiers(block, dataset, device)
         for step in range(learner.steps):
             learner.update(step)
         learner.observe(learner.steps)
-        return learner.log[-1]["y_pred"][0], learner.log[-1]["train_loss"].item()
+        return learner.log[-1]["y_pred"][0].cpu(), learner.log[-1]["train_loss"].item()
 
     def plain() -> tuple[Tensor, float]:
         """The same network, memory layout included, with PyTorch's own pooling and its fused Adam."""
-        model = block.model.build(0, (1, 28, 28), 10)
+        model = block.model.build(0, (1, 28, 28), 10).to(device)
         model[1], model[4] = nn.MaxPool2d(2), nn.MaxPool2d(2)
         optimizer = torch.optim.Adam(model.parameters(), 0.001, fused=True)
         for x, y in DataLoader(train, 128, sampler=batch_order(0, 0, len(train)).tolist()):
             optimizer.zero_grad()
-            nn.functional.cross_entropy(model(x), y).backward()
+            nn.functional.cross_entropy(model(x.to(device)), y.to(device)).backward()
             optimizer.step()
         with torch.inference_mode():
             losses = [
-                nn.functional.cross_entropy(model(x), y)
-                for x, y in DataLoader(Subset(train, range(2000)), 250)
+                nn.functional.cross_entropy(model(x.to(device)), y.to(device))
+                for x, y in DataLoader(Subset(train, range(min(len(train), 2000))), 250)
             ]
-            return torch.cat([model(x).argmax(1) for x, _ in DataLoader(test, 250)]), torch.stack(
-                losses
-            ).mean().item()
+            return torch.cat(
+                [model(x.to(device)).argmax(1).cpu() for x, _ in DataLoader(test, 250)]
+            ), torch.stack(losses).mean().item()
 
     def agree(our: tuple[Tensor, float], their: tuple[Tensor, float]) -> None:
         # 469 float32 steps amplify rounding: the two runs end near each other, not on the same weights.

@@ -6,9 +6,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
-from curvlinops import HessianLinearOperator
 from numpy.typing import NDArray
-from pyhessian import hessian
 from scipy.sparse.linalg import LinearOperator, eigsh
 from torch import Tensor, nn
 from torch.func import functional_call, grad, jacrev
@@ -18,6 +16,8 @@ Data = tuple[Tensor, Tensor]
 
 
 def curvlinops_operator(model: nn.Module, loss_fn: nn.Module, data: Data) -> LinearOperator:
+    from curvlinops import HessianLinearOperator  # here, since `make gpu-check` does without it
+
     unchecked = {"check_deterministic": False, "num_data": len(data[0])}
     return HessianLinearOperator(model, loss_fn, list(model.parameters()), [data], **unchecked).to_scipy()
 
@@ -29,8 +29,8 @@ def autograd_operator(model: nn.Module, loss_fn: nn.Module, data: Data) -> Linea
     flat = torch.cat([part.flatten() for part in gradient])
 
     def multiply(vector: NDArray) -> NDArray:
-        parts = torch.autograd.grad(flat, parameters, torch.from_numpy(vector), retain_graph=True)
-        return torch.cat([part.flatten() for part in parts]).numpy()
+        parts = torch.autograd.grad(flat, parameters, torch.from_numpy(vector).to(flat), retain_graph=True)
+        return torch.cat([part.flatten() for part in parts]).cpu().numpy()
 
     return LinearOperator((len(flat), len(flat)), multiply, dtype=np.float32)
 
@@ -49,6 +49,8 @@ def lanczos(
 
 def power_iteration(model: nn.Module, loss_fn: nn.Module, data: Data, tolerance: float) -> list[float]:
     """PyHessian, which finds the largest in magnitude and cannot be started warm."""
+    from pyhessian import hessian
+
     torch.manual_seed(0)
     with warnings.catch_warnings(action="ignore"):
         values, _ = hessian(copy.deepcopy(model), loss_fn, data, cuda=False).eigenvalues(1000, tolerance, K)

@@ -17,29 +17,32 @@ from scipy.sparse.linalg import LinearOperator
 from torch import Tensor, nn
 
 from benchmarks.blocks import student_block
-from benchmarks.harness import Case
+from benchmarks.harness import CPU, Case
 from benchmarks.spectrum_peers import Data, autograd_operator, curvlinops_operator, dense, lanczos
 from infocurve.curvature.stacked import stacked_spectra
 from infocurve.data.teacher import unpack_bits
 from infocurve.training.students import Students
 
-RUNS, SIZES, SIGMOID_LAYERS = 23, (25, 20, 12, 7, 1), 2
+SIZES, SIGMOID_LAYERS = (25, 20, 12, 7, 1), 2
 # With a tolerance of 1e-2, or with 12 Lanczos vectors, `eigsh` misses an eigenvalue in some runs.
 PEER_TOLERANCE, PEER_BASIS = 1e-3, 20
 
 
-def cases() -> Iterator[Case]:
-    snapshots, inputs, targets = train()
+def cases(device: torch.device = CPU, small: bool = False) -> Iterator[Case]:
+    runs = 2 if small else 23
+    snapshots, inputs, targets = train(runs, 25 if small else 1_500, device)
     network, loss_fn = nn.Sequential(), nn.MSELoss()
     for depth, shape in enumerate(pairwise(SIZES)):
         network.extend([nn.Linear(*shape), *[nn.Sigmoid()] * (depth < SIGMOID_LAYERS)])
+
+    network.to(device)
 
     def ours(count: int) -> NDArray:
         found, values = None, []
         for weights in snapshots[:count]:
             found = stacked_spectra(weights, inputs, targets, SIZES, SIGMOID_LAYERS, start=found)
             values.append(found.values)
-        return torch.stack(values, dim=1).numpy()
+        return torch.stack(values, dim=1).cpu().numpy()
 
     def along(run: int, count: int) -> Iterator[tuple[nn.Module, nn.Module, Data]]:
         for weights in snapshots[:count]:
@@ -47,22 +50,22 @@ def cases() -> Iterator[Case]:
             yield network, loss_fn, (inputs[run], targets[run, :, None])
 
     def with_eigsh(operator: Callable[..., LinearOperator], count: int) -> NDArray:
-        operators = ((operator(*problem) for problem in along(run, count)) for run in range(RUNS))
+        operators = ((operator(*problem) for problem in along(run, count)) for run in range(runs))
         return np.array([lanczos(of_run, PEER_TOLERANCE, PEER_BASIS)[0] for of_run in operators])
 
     peers = {
         "curvlinops + eigsh": lambda: with_eigsh(curvlinops_operator, 4),
-        "dense eigvalsh": lambda: np.array([[dense(*each) for each in along(run, 4)] for run in range(RUNS)]),
+        "dense eigvalsh": lambda: np.array([[dense(*each) for each in along(run, 4)] for run in range(runs)]),
     }
     yield Case("tracking", lambda: ours(4), peers, agree)
     expert = {"autograd + eigsh": lambda: with_eigsh(autograd_operator, len(snapshots))}
     yield Case("tracking_whole", lambda: ours(len(snapshots)), expert, agree)
 
 
-def train() -> tuple[list[Tensor], Tensor, Tensor]:
+def train(runs: int, steps: int, device: torch.device) -> tuple[list[Tensor], Tensor, Tensor]:
     """The pipeline's own runs: each snapshot's weights, and the rows that they were fitted to."""
-    block = student_block(f"0-{RUNS - 1}", extends="student")
-    students, snapshots = Students(block, torch.device("cpu")), []
+    block = student_block(f"0-{runs - 1}", extends="student", training={"steps": steps})
+    students, snapshots = Students(block, device), []
     for step in range(students.steps + 1):
         students.observe(step)
         if step % 25 == 0:
@@ -72,8 +75,8 @@ def train() -> tuple[list[Tensor], Tensor, Tensor]:
     targets = [teacher.targets(x)[1] for teacher, x in zip(students.teachers, rows, strict=True)]
     return (
         snapshots,
-        torch.tensor(unpack_bits(np.stack(rows), SIZES[0])).float(),
-        torch.tensor(np.stack(targets)),
+        torch.tensor(unpack_bits(np.stack(rows), SIZES[0])).float().to(device),
+        torch.tensor(np.stack(targets)).to(device),
     )
 
 

@@ -1,5 +1,10 @@
 """The compiled loops in float32, whose exponential is their own. Training's tests follow them in float64."""
 
+import os
+import shutil
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
+from infocurve.models import compiled
 from infocurve.models.compiled import exp
 from infocurve.models.mlp import mlp
 from infocurve.training.recipe import Recipe
@@ -45,3 +51,13 @@ def test_the_gradient_is_autograds_for_any_shape(features, hidden, classes, acti
     by_tensor = zip(*(member.parameters() for member in members), strict=True)
     expected = torch.cat([each.grad.flatten() for tensors in by_tensor for each in tensors])
     assert_close(block.gradient.double(), expected, rtol=0, atol=1e-4 * expected.abs().max().item())
+
+
+def test_the_loops_compile_where_nothing_can_be_cached(tmp_path):
+    # Not even root can make a folder where a file is.
+    shutil.copy(compiled.__file__, tmp_path / "loops.py")
+    (tmp_path / "__pycache__").touch()
+    nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], "/proc/nowhere")
+    code = "import loops; print(loops.cross_entropy_gradient.stats.cache_path)"
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=os.environ | nowhere)
+    assert printed == b"None\n"

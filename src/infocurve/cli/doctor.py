@@ -80,8 +80,8 @@ def _data(plan: "Outlook") -> Iterator[Check]:
         yield Check(
             "note",
             "data",
-            f"{', '.join(sorted(plan.downloads))} will be downloaded. If this machine has no network, put them in"
-            " a folder and pass --config data_dir=FOLDER.",
+            f"{', '.join(sorted(plan.downloads))} will be downloaded. If this machine has no network, put"
+            " them in a folder and pass --config data_dir=FOLDER.",
         )
     else:
         yield Check("ok", "data", "every data set is at hand")
