@@ -197,6 +197,11 @@ def test_which_cells_are_one_category(cells, distinct):
     assert one_spelling(pd.Series(cells), False, "t.csv").nunique() == distinct
 
 
+def test_a_stray_letter_joins_its_capital():
+    with pytest.warns(UserWarning, match="'M' and 'm' look alike"):
+        assert "".join(one_spelling(pd.Series([*"MMMMFm"]), False, "t.csv")) == "MMMMFM"
+
+
 RNG = np.random.default_rng(0)
 SORTED = pd.DataFrame({"noise": RNG.normal(size=200).round(2), "class": np.repeat([0, 1], 100)})
 

@@ -92,7 +92,7 @@ def test_an_offset_settles_the_coding(tmp_path, scores):
     )
 
 
-@pytest.mark.parametrize("kind", [int, float, str, "category"])
+@pytest.mark.parametrize("kind", [int, float, "float16", str, "category"])
 def test_rows_labelled_minus_100_are_left_out(kind):
     padded = pd.concat([LOG, LOG[::5].assign(y_true=-100, y_pred=9)]).astype({"y_true": kind})
     with pytest.warns(UserWarning, match="240 of the rows have the label -100"):

@@ -310,6 +310,8 @@ def test_a_bad_log_is_refused_with_its_name_and_the_cause(tmp_path, write, cause
     ("content", "doubt"),
     [
         ("y_true,y_pred\n0,1\n1,NA\n", "'NA' is counted as a class"),
+        ("y_true,y_pred\n0,-100\n1,1\n", "-100 is counted as a class"),
+        ("y_true,y_pred\nyes,1\nno,no\n", "yes and no in several ways"),
         ("y_true,y_pred\ncat,0\ndog,1\n", "no predicted class occurs as a label"),
         ("y_true,y_pred\ncat,Cat\ndog,dog\n", "'Cat' and 'cat' look alike"),
         ("split,y_true,y_pred\ntest,0,1\nTest,1,1\n", "'Test' and 'test' look alike"),

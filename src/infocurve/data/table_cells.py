@@ -118,18 +118,20 @@ def one_spelling(column: pd.Series, match_case: bool, path: Path) -> pd.Series:
     counts = column.value_counts().sort_index().sort_values(ascending=False, kind="stable")
     where = f"{path}: column {column.name!r}"
     commonest: dict[int | str, str] = {}
+    first_alike: dict[str, str] = {}
     spelling, merged = {}, []
-    for text, count in counts.items():
-        identity = _identity(str(text))
-        if isinstance(identity, str) and not match_case:
-            twin = commonest.get(likeness(identity))
-            # In character recognition, a and A are two classes.
-            if twin is None or len(identity) > 1 or (len(counts) <= FEW_NAMES and 3 * count < counts[twin]):
-                identity = likeness(identity)
-                merged += [(twin, text)] * (twin is not None)
-            else:
-                identity = f"\0{identity}"
-        spelling[text] = commonest.setdefault(identity, str(text))
+    for text in counts.index:
+        spelling[text] = commonest.setdefault(_identity(text), text)
+        if (
+            match_case
+            or spelling[text] != text
+            or (twin := first_alike.setdefault(likeness(text), text)) == text
+        ):
+            continue
+        # In character recognition, a and A are two classes. A stray m beside M and F is not.
+        if len(text) > 1 or (len(counts) <= FEW_NAMES and 3 * counts[text] < counts[twin]):
+            spelling[text] = twin
+            merged.append((twin, text))
     if any(_WHOLE.fullmatch(text) and not text.isalpha() for text in counts.index):
         # Beside numbers, True is written 1, so that the classes sort as numbers do.
         spelling = {

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from infocurve.errors import InputError
-from infocurve.logs.columns import column_name
+from infocurve.logs.columns import PADDING, column_name
 
 MAX_CLASSES = 100_000
 _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+", re.ASCII)
@@ -128,6 +128,11 @@ class Classes:
             raise InputError(f"{self._log} has one class only, {self._names[0]!r}. The plane needs two.")
         words = sorted(identity for identity in self._numbers if isinstance(identity, str))
         warn_of_lookalikes(words, self._log)
+        if PADDING in self._numbers:
+            warnings.warn(
+                f"{self._log}: {PADDING} is counted as a class. It marks padding only in y_true.",
+                stacklevel=1,
+            )
         if len(self._names) > 2 and set(map(likeness, self._names)) <= YES_OR_NO:
             warnings.warn(
                 f"{self._log} spells yes and no in several ways, which are counted apart: "

@@ -33,6 +33,8 @@ from infocurve.logs.sources import FILE, Source, batches
 
 MAX_POINTS = 250_000
 SERIES_KEYS = ("experiment", "noise", "run", "split")
+# Arrow cannot take rows from string views, or compare half floats.
+_WORKABLE = {pa.string_view(): pa.string(), pa.float16(): pa.float32()}
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d\d0")
 
 
@@ -240,8 +242,7 @@ def _checked(rows: Iterator[pa.RecordBatch], name: str) -> Iterator[pa.RecordBat
                     _check_cells(column, role, name, done)
                 elif column is None or _is_nested(column):
                     column = pa.nulls(len(batch), pa.string())
-                # Arrow cannot take rows from string views.
-                columns[role] = column.cast(pa.string()) if pa.types.is_string_view(column.type) else column
+                columns[role] = column.cast(_WORKABLE.get(column.type, column.type))
             yield pa.record_batch(columns)
             done += len(batch)
             progress.update(len(batch))
