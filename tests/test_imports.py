@@ -27,7 +27,8 @@ def imports(module):
 
 
 def test_every_package_has_its_layer():
-    assert set(DEPTH) == {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
+    modules = {path.stem for path in PACKAGE.glob("*.py")}
+    assert set(DEPTH) - modules == {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
 
 
 def test_a_package_imports_only_from_the_layers_below_it():

@@ -35,7 +35,17 @@ def follow(page, folder):
     )
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+# A pretrained model has to be downloaded, and the frameworks are slow to import.
+SLOW = {"huggingface", "lightning"}
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.stem, marks=[pytest.mark.acceptance] * (page.stem in SLOW))
+        for page in PAGES
+    ],
+)
 def test_the_tutorial_runs(page, tmp_path):
     text = page.read_text(encoding="utf-8")
     assert list(statements(text))

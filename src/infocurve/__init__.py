@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from infocurve import curvature
     from infocurve.errors import InputError
+    from infocurve.label_errors.auditing import Audit, audit
     from infocurve.logs.recorder import Recorder
     from infocurve.plane.notebook import describe, plot_plane, trajectory
 
-__all__ = ["InputError", "Recorder", "curvature", "describe", "plot_plane", "trajectory"]
+__all__ = ["Audit", "InputError", "Recorder", "audit", "curvature", "describe", "plot_plane", "trajectory"]
 
 # Loaded on first use: importing torch takes seconds, and most uses never need it.
 _HOMES = {
     "InputError": "infocurve.errors",
     "Recorder": "infocurve.logs.recorder",
+    **dict.fromkeys(("Audit", "audit"), "infocurve.label_errors.auditing"),
     **dict.fromkeys(("describe", "plot_plane", "trajectory"), "infocurve.plane.notebook"),
 }
 
@@ -22,8 +24,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version(__name__)
-    if name == "curvature":
-        return import_module("infocurve.curvature")
+    if name in ("curvature", "huggingface", "lightning"):
+        return import_module(f"infocurve.{name}")
     if name in _HOMES:
         return getattr(import_module(_HOMES[name]), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
+from scipy.special import log_softmax
 
-from infocurve import InputError, Recorder, trajectory
+from infocurve import InputError, Recorder, describe, trajectory
 from infocurve.schedule import logged_steps
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*examples are few")
@@ -152,3 +153,114 @@ def test_a_log_of_format_1_opens_and_continues(tmp_path):
         assert not recorder.due(3)
         recorder.add(2, [0, 1], [1, 0])
     assert list(trajectory(tmp_path).error) == [0.5, 0.25, 1]
+
+
+def record(folder, steps, predicted=(0, 1), batches=1, failure=None):
+    with Recorder(folder) as recorder:
+        for step in steps:
+            for _ in range(batches):
+                recorder.add(step, [0, 1] * 20, list(predicted) * 20)
+        if failure:
+            raise failure
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [([100], [64, 128]), ([100, 200, 300], [64, 128]), (range(6), range(3))]
+)
+def test_another_trainings_steps_are_set_aside_and_not_read_as_overfitting(tmp_path, first, second):
+    record(tmp_path, first)
+    with pytest.warns(UserWarning, match="another training") as said:
+        record(tmp_path, second, predicted=(0, 0))
+    assert len(said) == 1
+    assert list(trajectory(tmp_path).step) == list(second)
+    assert "overfitting" not in describe(tmp_path)
+    aside = {pd.read_parquet(path).step[0] for path in tmp_path.glob(".earlier-*")}
+    assert aside == set(first) - set(second)
+
+
+@pytest.mark.filterwarnings("ignore:.*another training")
+def test_checkpoints_may_be_evaluated_one_at_a_time_in_any_order(tmp_path):
+    for step in (1000, 30, 200, 30):
+        record(tmp_path, [step])
+    assert list(trajectory(tmp_path).step) == [30, 200, 1000]
+
+
+@pytest.mark.parametrize("step", [0, 2, 3])
+@pytest.mark.parametrize("ending", ["with", "finally", "forgotten"])
+def test_a_partial_step_neither_replaces_nor_follows_an_earlier_recorders_whole_one(tmp_path, step, ending):
+    def interrupted():
+        if ending == "with":
+            record(tmp_path, [step], failure=KeyboardInterrupt)
+        recorder = Recorder(tmp_path)
+        try:
+            recorder.add(step, [0, 1], [0, 1])
+            raise KeyboardInterrupt
+        finally:
+            if ending == "finally":
+                recorder.close()
+            del recorder
+
+    record(tmp_path, range(3), batches=3)
+    with pytest.warns(UserWarning, match="cut short"), pytest.raises(KeyboardInterrupt):
+        interrupted()
+    assert list(trajectory(tmp_path).examples) == [120] * 3
+
+
+def test_a_smaller_step_that_was_closed_in_good_order_replaces_with_a_warning(tmp_path):
+    record(tmp_path, [0], batches=3)
+    with pytest.warns(UserWarning, match="had 120 examples, and is replaced by 40"):
+        record(tmp_path, [0])
+
+
+@pytest.mark.parametrize(
+    ("y_pred", "ids"), [([0, 7, 0, -100], None), ([[2, 0], [np.nan, 0], [1, 0], [0, 1]], [5, 6, 7, 8])]
+)
+def test_padding_is_left_out(tmp_path, y_pred, ids):
+    with Recorder(tmp_path) as recorder:
+        recorder.add(0, [0, -100, 1, -100], y_pred, y_clean=[0, -100, 0, -100], ids=ids)
+        recorder.add(0, [-100], [0])
+    assert pd.read_parquet(tmp_path)[["y_true", "y_pred"]].to_numpy().tolist() == [[0, 0], [1, 0]]
+
+
+@pytest.mark.parametrize("classes", [2, 3, 7])
+@pytest.mark.parametrize("form", ["logits", "probabilities", "log-probabilities"])
+def test_ids_keep_the_label_and_its_three_rivals(tmp_path, classes, form):
+    generator = np.random.default_rng(0)
+    logits, labels = generator.normal(size=(50, classes)), generator.integers(classes, size=50)
+    log_p = log_softmax(logits, 1)
+    scores = {"logits": logits + 5, "probabilities": np.exp(log_p), "log-probabilities": log_p}[form]
+    with Recorder(tmp_path) as recorder:
+        recorder.add(0, labels, scores, split="train", ids=[f"{n}.png" for n in range(50)])
+        recorder.add(0, labels, scores)
+    (log,) = (part for part in map(pd.read_parquet, tmp_path.iterdir()) if "id" in part)
+    for row, label, own in zip(log.to_dict("records"), labels, log_p, strict=True):
+        assert row["label_log_p"] == pytest.approx(own[label], abs=0.006)
+        for rank, rival in enumerate([c for c in np.argsort(-own) if c != label][:3], 1):
+            assert row[f"rival{rank}"] == rival
+            assert row[f"rival{rank}_log_p"] == pytest.approx(own[rival], abs=0.006)
+    assert list(trajectory(tmp_path).error) == [np.mean(logits.argmax(1) != labels)] * 2
+
+
+def test_a_logs_size_hardly_depends_on_the_number_of_classes(tmp_path):
+    generator = np.random.default_rng(0)
+    for classes in (10, 1000):
+        with Recorder(tmp_path / str(classes)) as recorder:
+            labels = generator.integers(classes, size=4000)
+            recorder.add(0, labels, generator.normal(size=(4000, classes)), ids=range(4000))
+    few, many = (next((tmp_path / name).iterdir()).stat().st_size for name in ("10", "1000"))
+    assert many < 1.5 * few
+
+
+@pytest.mark.parametrize(
+    ("y_pred", "ids", "cause"),
+    [
+        ([0, 1], [1, 2], "must be a row of scores"),
+        ([0.2, 0.7], [1, 2], "two columns"),
+        (np.eye(2), [1], "1 values in id"),
+        (np.eye(2), [1, None], "id at step 0 has a missing value"),
+        (np.eye(2), [1, np.nan], "may not be missing"),
+    ],
+)
+def test_unusable_ids_are_refused(tmp_path, y_pred, ids, cause):
+    with pytest.raises(InputError, match=cause):
+        Recorder(tmp_path).add(0, [0, 1], y_pred, ids=ids)

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 import infocurve
+from infocurve.cli.audit import audit
 from infocurve.cli.curvature import curvature
 from infocurve.cli.doctor import doctor
 from infocurve.cli.plane import plane
@@ -30,6 +31,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(plane)
+app.command()(audit)
 app.command()(curvature)
 for passes_on in run, doctor:
     app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(passes_on)

@@ -12,14 +12,16 @@ from infocurve.curvature.floors import classification_floor, regression_floor
 from infocurve.curvature.isolation import undisturbed
 from infocurve.curvature.mean_loss import LossFunction, MeanLoss
 from infocurve.errors import InputError
+from infocurve.label_errors.watch import NoiseWatch
+from infocurve.logs.shortlist import Shortlist
 
 
 class StoppingRule:
     """Fires once the loss on the whole training set is no more than the noise alone would give.
 
     This is Morozov's discrepancy principle. Give `sigma` for regression, or `noise` and `classes` for a
-    classifier that outputs logits. The rule measures the plain mean squared error or cross-entropy in
-    evaluation mode, whatever the training loop minimises.
+    classifier that outputs logits. With `noise="estimate"` the rule finds the noise from the run itself. It
+    measures the plain mean squared error or cross-entropy in evaluation mode, whatever the loop minimises.
 
     >>> rule = StoppingRule(nn.Linear(1, 1), (torch.zeros(4, 1), torch.full((4,), 9.0)), sigma=0.5)
     >>> rule.should_stop(step=0), rule.outcome
@@ -32,24 +34,36 @@ class StoppingRule:
         data: Any,
         *,
         sigma: float | None = None,
-        noise: float | None = None,
+        noise: float | Literal["estimate"] | None = None,
         classes: int | None = None,
         batch_size: int = BATCH_SIZE,
     ) -> None:
-        loss_fn: LossFunction
-        if sigma is not None and noise is None and classes is None:
+        self._loss_fn: LossFunction
+        self._watch: NoiseWatch | None = None
+        self._seen: list[Shortlist] = []
+        if isinstance(noise, str):
+            if noise != "estimate" or sigma is not None:
+                raise InputError(
+                    f"noise is a share of the labels or 'estimate', without sigma; not {noise!r}."
+                )
+            self._watch, self._loss_fn = NoiseWatch(), _CrossEntropy(classes, self._seen)
+            self.floor, noise = 0.0, None
+        elif sigma is not None and noise is None and classes is None:
             if not 0 < sigma < math.inf:
                 raise InputError(f"sigma must be a positive standard deviation, not {sigma}.")
-            floor, loss_fn = regression_floor(sigma), _squared_error
+            self.floor, self._loss_fn = float(regression_floor(sigma)), _squared_error
         elif sigma is None and noise is not None and classes is not None:
             if classes < 2 or not 0 < noise < 1 - 1 / classes:
                 raise InputError(f"the rule needs 0 < noise < 1 − 1/classes, not {noise=} with {classes=}.")
-            floor, loss_fn = classification_floor(noise, classes), _CrossEntropy(classes)
+            self.floor, self._loss_fn = float(classification_floor(noise, classes)), _CrossEntropy(classes)
         else:
-            raise InputError("give either sigma, for regression, or noise and classes, for classification.")
-        self.floor = float(floor)
+            raise InputError(
+                "give either sigma, for regression, or for classification noise and classes, or "
+                "noise='estimate'."
+            )
+        self.noise: float | None = noise
         self.losses: dict[int, float] = {}
-        self._model, self._loss_fn, self._data = model, loss_fn, data
+        self._model, self._data = model, data
         self._batches = Batches(data, batch_size)
         self._checked_data = self._batches.fixed
 
@@ -57,16 +71,21 @@ class StoppingRule:
         """Measure the loss as it is now. True if it has reached the floor, at this step or an earlier one."""
         with undisturbed(self._model, self._data):
             loss = MeanLoss(self._model, self._loss_fn, self._batches)
-            self.losses[step] = loss.value()
             # A second pass, the first time only, shows whether the loader augments or samples at random.
-            if not self._checked_data:
-                loss.value()
-                self._checked_data = True
+            for _ in range(1 if self._checked_data else 2):
+                self._seen.clear()
+                self.losses[step] = loss.value()
+            self._checked_data = True
+        if self._watch is not None:
+            self._watch.see(step, Shortlist.joined(self._seen))
+            self.noise, self.floor = self._watch.rate, self._watch.floor
         return self.step is not None
 
     @property
     def step(self) -> int | None:
         """The first step at which the rule fired."""
+        if self._watch is not None:
+            return self._watch.step
         return next((step for step, loss in self.losses.items() if loss <= self.floor), None)
 
     @property
@@ -87,16 +106,26 @@ def _squared_error(outputs: Tensor, targets: Tensor) -> Tensor:
 
 
 class _CrossEntropy:
-    def __init__(self, classes: int) -> None:
-        self._classes = classes
+    """Leaves each batch's shortlist in `seen`, if there is one."""
 
-    def __call__(self, logits: Tensor, labels: Tensor) -> Tensor:
-        if self._classes == 2 and logits.numel() == labels.numel():
+    def __init__(self, classes: int | None, seen: list[Shortlist] | None = None) -> None:
+        self._classes, self._seen = classes, seen
+
+    def __call__(self, outputs: Any, labels: Tensor) -> Tensor:
+        logits = getattr(outputs, "logits", outputs)
+        if self._classes in (2, None) and logits.numel() == labels.numel():
             logits, labels = functional.pad(logits.reshape(-1, 1), (1, 0)), labels.flatten()
-        if logits.shape[1:2] != (self._classes,):
-            raise InputError(f"expected logits for {self._classes} classes, not shape {tuple(logits.shape)}.")
-        if not torch.isin(labels, torch.arange(self._classes, device=labels.device)).all():
-            raise InputError(f"the labels must be whole numbers from 0 to {self._classes - 1}.")
+        classes = self._classes or logits.shape[1]
+        if logits.shape[1:2] != (classes,):
+            raise InputError(f"expected logits for {classes} classes, not shape {tuple(logits.shape)}.")
+        if not torch.isin(labels, torch.arange(classes, device=labels.device)).all():
+            raise InputError(f"the labels must be whole numbers from 0 to {classes - 1}.")
         if logits.ndim != labels.ndim + 1:
             raise InputError(f"expected one label for each example, not shape {tuple(labels.shape)}.")
-        return functional.cross_entropy(logits.double(), labels.long())
+        log_p = logits.cpu().double().log_softmax(1)
+        if self._seen is not None:
+            if log_p.isnan().any():
+                raise InputError("the model's outputs are NaN or infinite. Did training diverge?")
+            rows = log_p.movedim(1, -1).reshape(-1, classes)
+            self._seen.append(Shortlist.of(labels.flatten().long().numpy(force=True), rows.numpy()))
+        return functional.nll_loss(log_p, labels.cpu().long())

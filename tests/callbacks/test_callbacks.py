@@ -1,0 +1,111 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch.utils.data import Sampler, SubsetRandomSampler
+
+import infocurve
+from infocurve.curvature import StoppingRule, spectrum
+from infocurve.schedule import logged_steps
+from tests.callbacks import trainings
+from tests.callbacks.trainings import EPOCHS, EXAMPLES, TRAINERS, Blobs, lightning, same_training
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+@pytest.fixture(params=TRAINERS)
+def train(request):
+    pytest.importorskip({"huggingface": "transformers"}.get(request.param, request.param))
+    return TRAINERS[request.param]
+
+
+def recorded(folder):
+    return pd.concat(map(pd.read_parquet, sorted(folder.glob("log/predictions/[!.]*"))))
+
+
+def test_it_records_everything_and_changes_nothing(train, tmp_path):
+    network, callback, scalars = same_training(train, tmp_path)
+    rows, held_out, last = recorded(tmp_path / "with"), Blobs(75, 0), 10 * EPOCHS
+    plane = rows[rows.split != "train"]
+    assert set(plane.step) == {*logged_steps(last, 1.3), *range(10, last, 10)}
+    predicted = network.eval()(held_out.x).argmax(1).numpy()
+    assert plane[plane.step == last].y_pred.tolist() == predicted.tolist()
+    errors = scalars[f"infocurve/{plane.split.iloc[0]}/error"].dropna()
+    assert errors.iloc[0] > errors.iloc[-1] == pytest.approx(np.mean(predicted != held_out.labels))
+
+    data = Blobs(EXAMPLES, 0.25)
+    wrong = data.labels != data.clean
+    assert callback.audit.rate == pytest.approx(wrong.mean(), abs=0.08)
+    assert wrong[callback.audit.suspects.id[:50]].mean() > 0.9
+    assert scalars["infocurve/audit/rate"].dropna().item() == pytest.approx(callback.audit.rate)
+    assert list(pd.read_parquet(tmp_path / "with/log/curvature.parquet").step) == list(
+        range(10, last + 1, 10)
+    )
+    if "loss" in scalars:
+        assert list(scalars.step[scalars.loss.notna()]) == list(range(2, last + 1, 2))
+
+
+@pytest.mark.acceptance
+def test_the_stop_and_the_curvature_are_the_instruments_own(train, tmp_path):
+    options = {"stop": True, "every": 10, "curvature": {"k": 1, "examples": EXAMPLES}}
+    network, _, scalars = train(tmp_path, options, epochs=40, jitter=0, validate=False)
+    data = Blobs(EXAMPLES, 0.25)
+    pair, looks = (data.x, torch.tensor(data.labels)), scalars.dropna(subset="infocurve/train/loss")
+    reached = looks["infocurve/train/loss"] <= looks["infocurve/train/floor"]
+    assert reached.tolist() == [False] * (len(looks) - 1) + [True]
+    (rule := StoppingRule(network, pair, noise=0.25, classes=3)).should_stop(0)
+    assert looks["infocurve/train/loss"].iloc[-1] == pytest.approx(rule.losses[0], rel=1e-5)
+    top = spectrum(network.eval(), torch.nn.CrossEntropyLoss(), pair, k=1).values.item()
+    assert looks["infocurve/eigenvalue_1"].iloc[-1] == pytest.approx(top, rel=0.01)
+    assert set(recorded(tmp_path).split) == {"train", "train sample"}
+
+
+def test_a_resumed_run_continues_the_log_and_the_estimate(train, tmp_path):
+    _, _, whole = train(tmp_path, {"audit": True}, epochs=7)
+    before = recorded(tmp_path)
+    _, callback, resumed = train(tmp_path, {"audit": True}, epochs=7, resume=5)
+    after = recorded(tmp_path)
+    assert after[["split", "step"]].equals(before[["split", "step"]])
+    assert after[after.step <= 50].equals(before[before.step <= 50])
+    # The rate is that of the early epochs, which the second run has never seen.
+    assert max(callback.audit.steps) <= 50
+    rates = [scalars["infocurve/noise_rate"].dropna().iloc[-1] for scalars in (whole, resumed)]
+    assert rates[0] == pytest.approx(rates[1])
+
+
+def test_a_samplers_share_of_a_data_set_is_all_that_is_audited(tmp_path):
+    class Unknown(Sampler):
+        def __iter__(self):
+            return iter(range(64))
+
+    pytest.importorskip("lightning")
+    _, callback, _ = lightning(tmp_path, {"audit": True}, 1, sampler=SubsetRandomSampler(range(100, 200)))
+    assert sorted(callback.audit.suspects.id) == list(range(100, 200))
+    with pytest.raises(infocurve.InputError, match="which examples a Unknown draws"):
+        lightning(tmp_path, {}, sampler=Unknown())
+
+
+@pytest.mark.parametrize("name", TRAINERS)
+def test_a_missing_framework_is_named(name, monkeypatch):
+    monkeypatch.delitem(sys.modules, f"infocurve.{name}", raising=False)
+    monkeypatch.delitem(vars(infocurve), name, raising=False)
+    for module in ("lightning", "lightning.pytorch", "transformers"):
+        monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ModuleNotFoundError, match=rf"infocurve\[{name}\]"):
+        getattr(infocurve, name)
+
+
+@pytest.mark.acceptance
+@pytest.mark.parametrize("name", TRAINERS)
+def test_two_processes_gather_each_example_once_and_stop_together(name, tmp_path):
+    launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    subprocess.run([sys.executable, *launch, trainings.__file__, name, tmp_path], check=True, timeout=900)
+    rows = recorded(tmp_path / "with")
+    assert set(rows[rows.split != "train"].groupby("step").size()) == {75}
+    for _, look in rows[rows.split == "train"].groupby("step"):
+        assert look.id.tolist() == list(range(EXAMPLES))
+        assert look.y_true.tolist() == Blobs(EXAMPLES, 0.25).labels.tolist()
+    assert recorded(tmp_path / "stopped").step.max() < 5 * 40

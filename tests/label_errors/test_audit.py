@@ -1,0 +1,204 @@
+import shutil
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+from scipy.special import softmax
+from sklearn.metrics import average_precision_score
+
+from infocurve import InputError, Recorder, audit, plot_plane
+from infocurve.label_errors.window import find_window
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"rate": 0},
+        {"rate": 0.2},
+        {"rate": 0.3, "kind": "pair"},
+        {"rate": 0.15, "classes": 2},
+        {"rate": 0.1, "classes": 3, "shares": [0.7, 0.2, 0.1]},
+        {"rate": 0.3, "classes": 40, "strength": 4},
+    ],
+    ids=str,
+)
+def test_the_noise_is_found_although_the_run_ends_by_fitting_it(simulated, tmp_path, settings):
+    run = simulated(**settings, examples=6000)
+    assert np.mean(run.scores(11).argmax(1) == run.labels) > 0.97
+    found = audit(run.record(tmp_path))
+    assert found.rate == pytest.approx(run.wrong.mean(), abs=0.025)
+    assert found.rate_low <= run.wrong.mean() <= found.rate_high < found.rate + 0.06
+    assert np.abs(found.transitions - run.transitions).to_numpy().mean() < 0.025
+    np.testing.assert_allclose(found.transitions.sum(axis=1), 1)
+
+    suspects = found.suspects
+    assert list(suspects) == ["id", "label", "suggested", "score"]
+    assert suspects.score.is_monotonic_decreasing and sorted(suspects.id) == list(range(6000))
+    assert (suspects.label == run.labels[suspects.id]).all()
+    assert (suspects.score > 0).mean() == pytest.approx(found.rate, abs=1e-3)
+    if run.wrong.any():
+        assert average_precision_score(run.wrong[suspects.id], suspects.score) > 0.8
+        assert (suspects.suggested == run.clean[suspects.id])[run.wrong[suspects.id]].mean() > 0.85
+
+
+def test_difficulty_is_not_taken_for_noise(simulated):
+    run = simulated(rate=0, strength=2.3)
+    assert np.mean(run.evidence.argmax(1) != run.labels) > 0.13
+    found = audit(run.labels, softmax(run.evidence, 1))
+    assert found.rate < 0.03 and found.rate_low == 0
+
+
+def test_neither_the_steps_numbers_nor_the_ids_kind_change_the_result(simulated, tmp_path):
+    run = simulated()
+    plain = audit(run.record(tmp_path / "plain"))
+    names = [f"{n:05}.png" for n in range(3000)]
+    other = audit(run.record(tmp_path / "other", ids=names, step=lambda epoch: 47 * (epoch + 1)))
+    assert other.rate == pytest.approx(plain.rate)
+    assert list(other.suspects.id[:100]) == [names[n] for n in plain.suspects.id[:100]]
+    frame = pd.read_parquet(tmp_path / "plain").sample(frac=1, random_state=0)
+    assert_frame_equal(audit(frame).suspects, plain.suspects, atol=1e-4)
+    assert plot_plane(tmp_path / "plain", noise=plain.transitions).axes
+
+
+def test_a_pause_is_found_on_a_geometric_schedule_that_starts_untrained():
+    steps = np.unique(np.r_[0, np.geomspace(1, 10_000, 36).round()])
+    agreement = 0.1 + 0.6 / (1 + (60 / (steps + 1)) ** 2) + 0.3 / (1 + (4000 / (steps + 1)) ** 3)
+    pause = steps[find_window(steps, agreement, 10).pause]
+    assert 150 < pause.min() < pause.max() < 2000
+
+
+TABLES = {
+    "prob.csv": lambda y, p, path: pd.DataFrame(p).add_prefix("prob_").assign(y_true=y).to_csv(path),
+    "excel.csv": lambda y, p, path: (
+        pd.DataFrame(p).add_prefix("P ").assign(Label=y).to_csv(path, sep=";", decimal=",", index=False)
+    ),
+    "bare.tsv": lambda y, p, path: (
+        pd.DataFrame(p).assign(label=y, y_pred=0).to_csv(path, sep="\t", index=False)
+    ),
+    "lists.parquet": lambda y, p, path: pd.DataFrame({"y_true": y, "logits": list(np.log(p))}).to_parquet(
+        path
+    ),
+    "lines.jsonl": lambda y, p, path: pd.DataFrame({"y_true": y, "probs": list(p)}).to_json(
+        path, orient="records", lines=True
+    ),
+    "arrays.npz": lambda y, p, path: np.savez(path, labels=y, pred_probs=p),
+}
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_a_table_of_probabilities_gives_what_the_arrays_do(simulated, tmp_path, name):
+    run = simulated(examples=1000)
+    p = softmax(run.scores(4), 1)
+    TABLES[name](run.labels, p, tmp_path / name)
+    found, expected = audit(tmp_path / name), audit(run.labels, p)
+    assert found.rate == pytest.approx(run.wrong.mean(), abs=0.04)
+    assert_frame_equal(found.suspects, expected.suspects, atol=0.01)
+
+
+def test_classes_may_have_names_and_examples_their_own_ids(simulated):
+    run, names = simulated(classes=3), np.array(["Zebra", "sea lion", "猫"])
+    p = softmax(run.scores(4), 1)
+    table = pd.DataFrame(p, columns=names).assign(truth=names[run.labels], id=np.arange(3000) + 7)
+    found = audit(table, columns={"y_true": "truth"})
+    expected = audit(run.labels, p, classes=list(names))
+    assert_frame_equal(found.suspects, expected.suspects.assign(id=lambda rows: rows.id + 7))
+    assert list(found.transitions) == list(names)
+
+
+def test_a_binary_classifier_may_give_one_probability(simulated):
+    run = simulated(classes=2)
+    p = softmax(run.scores(4), 1)
+    assert audit(pd.DataFrame({"y_true": run.labels, "prob": p[:, 1]})).rate == audit(run.labels, p).rate
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        ({"y_true": [1, 2], "probabilities": np.eye(2)}, "one label is '2'"),
+        ({"y_true": [0, 1], "y_pred": [0, 1]}, "no scores"),
+        ({"guess": [0, 1], "probabilities": np.eye(2)}, "--true-column"),
+        ({"y_true": [0, 1, 1], "probabilities": np.eye(2)}, "3 labels, but 2 rows"),
+        ({"y_true": [0, 1], "probabilities": [[0.5, 0.2], [0, 1]]}, "add up to 0.7"),
+        ({"y_true": [0, 1], "probabilities": [[np.nan, 0.2], [0, 1]]}, "missing or infinite score"),
+        ({"y_true": [0, 1], "probabilities": np.eye(2), "id": [3, np.nan]}, "missing value in id"),
+        ({"y_true": [0, 1], "probabilities": np.eye(2), "id": [3, 3]}, "repeated ids: 3 occurs 2"),
+        ({"y_true": [0, 1], "probabilities": np.eye(2), "step": [3, 4]}, "no id column"),
+        ({"y_true": [0, 1], "probabilities": np.eye(2, 5001)}, "5,000 classes"),
+    ],
+)
+def test_an_unusable_table_is_refused(table, cause):
+    with pytest.raises(InputError, match=cause):
+        audit(table)
+
+
+@pytest.mark.parametrize(
+    ("ids", "cause"),
+    [
+        (lambda epoch: None, "no step that was recorded with ids"),
+        (lambda epoch: np.arange(60) % 20, "repeated ids at step 0: 0 occurs 3 times"),
+        (lambda epoch: np.arange(60) + 60 * epoch, "most are missing from each step"),
+        (lambda epoch: np.roll(np.arange(60), epoch), "labels that change between steps"),
+    ],
+)
+def test_ids_that_follow_no_example_are_refused(tmp_path, ids, cause):
+    labels = np.arange(60) % 3
+    with warnings.catch_warnings(action="ignore"), Recorder(tmp_path) as recorder:
+        for epoch in range(4):
+            recorder.add(epoch, labels, np.eye(3)[labels], split="train", ids=ids(epoch))
+    with pytest.raises(InputError, match=cause):
+        audit(tmp_path)
+
+
+def test_a_loader_that_drops_its_last_batch_costs_a_warning_and_no_example(simulated, tmp_path):
+    run = simulated()
+    with Recorder(tmp_path) as recorder:
+        for epoch in range(8):
+            ids = np.random.default_rng(epoch).permutation(3000)[:2900]
+            recorder.add(epoch, run.labels[ids], run.scores(epoch)[ids], split="train", ids=ids)
+    with pytest.warns(UserWarning, match="ids are missing from some steps: 100 of 3,000"):
+        found = audit(tmp_path)
+    assert found.suspects.score.count() == 3000
+    assert found.rate == pytest.approx(run.wrong.mean(), abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("settings", "epochs", "doubt"),
+    [
+        ({}, range(2), "too short"),
+        ({}, range(1), "too short"),
+        ({}, range(14, 20), "by heart"),
+        ({"strength": 0.5}, range(6), "too weak"),
+        ({"examples": 60}, range(6), "too few"),
+    ],
+)
+def test_a_run_that_cannot_tell_says_so(simulated, tmp_path, settings, epochs, doubt):
+    with pytest.warns(UserWarning) as said:
+        found = audit(simulated(**settings).record(tmp_path, epochs))
+    assert any(doubt in warning for warning in found.warnings) and len(said) == len(found.warnings)
+
+
+def test_one_of_several_runs_is_chosen_by_name(simulated, tmp_path):
+    for name, rate in (("a", 0.1), ("b", 0.3)):
+        simulated(rate).record(tmp_path, range(6), run=name)
+    with pytest.raises(InputError, match=r"several runs .*'a', 'b'.*--run"):
+        audit(tmp_path)
+    assert audit(tmp_path, run="b").rate == pytest.approx(0.3, abs=0.04)
+
+
+def test_a_stored_log_with_ids_opens_and_continues(tmp_path):
+    log = shutil.copytree(Path(__file__).parents[1] / "formats/recorder_ids_v1", tmp_path / "log")
+    with Recorder(log) as recorder:
+        recorder.add(2, [0, 0, 1, 1, 1, 0], np.eye(2)[[0, 0, 1, 1, 1, 1]], split="train", ids=list("abcdef"))
+    with pytest.warns(UserWarning):
+        assert audit(log).suspects.iloc[0, :3].tolist() == ["f", 0, 1]
+
+
+@pytest.mark.real_data
+def test_published_probabilities_show_few_errors_in_cifar_10s_test_set(real_data):
+    """Northcutt, Athalye and Mueller (2021) had people confirm 0.54%. The model itself errs on 7%."""
+    assert audit(real_data / "predictions/cifar10_probabilities.npz").rate < 0.01

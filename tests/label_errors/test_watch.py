@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+from infocurve import InputError
+from infocurve.curvature import StoppingRule
+from infocurve.label_errors.watch import NoiseWatch
+from infocurve.logs.shortlist import Shortlist
+
+
+def watched(run, epochs):
+    watch = NoiseWatch()
+    for epoch in epochs:
+        watch.see(epoch, Shortlist.of(run.labels, run.scores(epoch)))
+    return watch
+
+
+@pytest.mark.parametrize("kind", ["symmetric", "pair"])
+def test_the_floor_is_the_noises_own_entropy(simulated, kind):
+    run = simulated(0.3, kind, strength=4)
+    watch = watched(run, range(12))
+    assert watch.floor == pytest.approx(stats.entropy(run.transitions[0]), abs=0.1)
+    assert watch.rate == pytest.approx(0.3, abs=0.03)
+    assert watch.step <= 6
+
+
+@pytest.mark.parametrize("settings", [{"rate": 0, "strength": 2.3}, {"strength": 0}])
+def test_it_fires_neither_on_clean_labels_nor_on_a_model_that_has_learnt_nothing(simulated, settings):
+    assert watched(simulated(**settings), range(6 if settings["strength"] == 0 else 12)).step is None
+
+
+def test_a_restart_forgets_the_steps_after_it(simulated):
+    run = simulated()
+    assert vars(watched(run, [*range(9), 0])) == vars(watched(run, [0]))
+
+
+def blobs(examples, classes=4):
+    clean = torch.randint(classes, (examples,))
+    return torch.randn(examples, 30) + 3.5 * torch.eye(classes, 30)[clean], clean
+
+
+def test_a_real_network_is_stopped_near_its_best_epoch():
+    torch.manual_seed(0)
+    (x, clean), (x_test, y_test) = blobs(1500), blobs(3000)
+    labels = (clean + (torch.rand(1500) < 0.3) * torch.randint(1, 4, (1500,))) % 4
+    model = nn.Sequential(nn.Linear(30, 128), nn.ReLU(), nn.Linear(128, 4))
+    optimiser = torch.optim.Adam(model.parameters(), 3e-3)
+    rule, accuracy = StoppingRule(model, (x, labels), noise="estimate"), []
+    for epoch in range(40):
+        for batch in torch.randperm(1500).split(100):
+            optimiser.zero_grad()
+            nn.functional.cross_entropy(model(x[batch]), labels[batch]).backward()
+            optimiser.step()
+        rule.should_stop(epoch)
+        accuracy.append((model(x_test).argmax(1) == y_test).float().mean().item())
+    assert rule.outcome == "fired" and rule.noise == pytest.approx(0.3, abs=0.04)
+    assert accuracy[-1] + 0.1 < max(accuracy) < accuracy[rule.step] + 0.02
+
+
+@pytest.mark.parametrize("outputs", [1, 2])
+def test_a_shuffled_loader_gives_the_estimate_of_fixed_tensors(outputs):
+    torch.manual_seed(0)
+    x, labels = blobs(400, classes=2)
+    model = nn.Linear(30, outputs)
+    loader = DataLoader(TensorDataset(x, labels), 64, shuffle=True)
+    rules = [StoppingRule(model, data, noise="estimate", batch_size=400) for data in (loader, (x, labels))]
+    for rule in rules:
+        rule.should_stop(0)
+    np.testing.assert_allclose(*([rule.noise, rule.floor, rule.losses[0]] for rule in rules), atol=1e-5)
+
+
+@pytest.mark.parametrize("settings", [{"noise": "guess"}, {"noise": "estimate", "sigma": 1.0}])
+def test_other_words_are_refused(settings):
+    with pytest.raises(InputError, match="'estimate'"):
+        StoppingRule(nn.Linear(2, 3), (torch.ones(4, 2), torch.arange(4)), **settings)
