@@ -67,7 +67,7 @@ def answer(call: Call) -> int:
     except Exception as error:
         if not isinstance(error, InputError):
             log.info("", exc_info=True)
-        log.error("error: %s", _cause(error))
+        log.error("%s", _cause(error))
         return 1
     usage = resource.getrusage(resource.RUSAGE_SELF)
     log.info(
@@ -123,10 +123,12 @@ def carry_out(order: Order, inputs: Files, outputs: Files, site: Site) -> bool:
 
 
 def _start_log(path: str) -> None:
+    for level, prefix in {logging.INFO: "", logging.WARNING: "warning: ", logging.ERROR: "error: "}.items():
+        logging.addLevelName(level, prefix)
     terminal = logging.StreamHandler()
     terminal.setLevel(logging.WARNING)
-    logging.basicConfig(format="%(message)s", handlers=[logging.FileHandler(path), terminal])
-    warnings.showwarning = lambda message, *_: log.warning("warning: %s", message)
+    logging.basicConfig(format="%(levelname)s%(message)s", handlers=[logging.FileHandler(path), terminal])
+    warnings.showwarning = lambda message, *_: log.warning("%s", message)
     logging.raiseExceptions = False  # on a full disk the log fails too, and must not bury the message
     log.setLevel(logging.INFO)
 
