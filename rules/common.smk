@@ -39,7 +39,6 @@ requests = Requests(plan)
 RESULTS = plan.results
 LOGS = RESULTS / "logs"
 FIGURES = [plot.name for plot in figures.FIGURES]
-ON_CLUSTER = hasattr(workflow.executor_settings, "init_seconds_before_status_checks")
 GPUS = int(settings.device != "cpu")
 # A job in a conda environment finds the package here.
 os.environ["INFOCURVE_SOURCE"] = str(Path(infocurve.__file__).parents[1])
@@ -72,9 +71,13 @@ wildcard_constraints:
 def ordered(job_for, shared=False):
     """A rule's `params.order`, from a function that makes its job from its wildcards."""
 
+    known = {}  # Snakemake asks several times
+
     def order(wildcards):
-        with plain_errors():
-            return Order.of(job_for(wildcards), shared).model_dump_json()
+        if (key := tuple(wildcards)) not in known:
+            with plain_errors():
+                known[key] = Order.of(job_for(wildcards), shared).model_dump_json()
+        return known[key]
 
     return order
 

@@ -58,7 +58,8 @@ def outlook_of(pending):
         for each in asked
     ]
     values = [Order.model_validate_json(job.params.order).job for job in pending]
-    return outlook.outlook(plan, values, submissions, ON_CLUSTER)
+    # A dry run has no executor to ask, but only the cluster's profile sets this.
+    return outlook.outlook(plan, values, submissions, "INFOCURVE_DEFAULT_SCALE" in os.environ)
 
 
 # In place of the plugin's own polling: infocurve.pipeline.slurm says why.
@@ -113,10 +114,6 @@ if workflow.is_main_process:
     DAG.update_needrun = force_stale_jobs
     logging.raiseExceptions = False
     logger.addFilter(without_traceback)
-    if ON_CLUSTER:
-        from snakemake_executor_plugin_slurm import Executor
-
-        Executor.check_active_jobs = check_active_jobs
 
 
 onstart:
@@ -128,5 +125,8 @@ onstart:
     workflow.scheduler.job_rate_limiter = None
     if workflow.local_exec:
         start_workers()
-    elif ON_CLUSTER:
+    elif type(workflow.executor_settings).__module__ == "snakemake_executor_plugin_slurm":
+        from snakemake_executor_plugin_slurm import Executor
+
+        Executor.check_active_jobs = check_active_jobs
         requests.measure_models = True

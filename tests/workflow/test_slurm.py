@@ -110,7 +110,11 @@ def test_a_job_that_is_cancelled_timed_out_preempted_killed_and_forgotten_ends_o
     calm.snakemake("--cores", "1", f"{folder}/weights.parquet", config=config)
 
     def script():
-        mine = (each for each in psutil.process_iter(["cmdline"]) if each.info["cmdline"])
+        mine = (
+            each
+            for each in psutil.process_iter(["cmdline", "environ"])
+            if "SLURM_JOB_ID" in (each.info["environ"] or {}) and each.info["cmdline"]
+        )
         pattern = re.escape(str(hit.folder)) + r".*run_job\.py"
         return next((each for each in mine if re.fullmatch(pattern, each.info["cmdline"][-1])), None)
 
