@@ -15,7 +15,7 @@ def plan_of(**experiment: Any) -> Plan:
     return Plan(load(workflow_folder() / "config", {"scale": "paper", "experiments": {NAME: experiment}}))
 
 
-def classifier_block(seeds: str = "0-0", noise: float = 0, /, **experiment: Any) -> ClassifierBlock:
+def classifier_block(seeds: str = "0-0", noise: float | str = 0, /, **experiment: Any) -> ClassifierBlock:
     return plan_of(**experiment).classifier_block(NAME, str(noise), seeds)
 
 

@@ -10,7 +10,8 @@ from torch.nn.functional import cross_entropy
 from benchmarks.blocks import classifier_block
 from benchmarks.harness import CPU, REPEATS, Case
 from infocurve.data.synthetic import spirals
-from infocurve.training.classifiers import Classifiers, batch_order
+from infocurve.training.classifiers import Classifiers
+from infocurve.training.inputs import batch_order
 
 BATCH = 128
 # At the paper's rate of 0.1, rounding alone sends float32 runs apart within an epoch. The work is the same.

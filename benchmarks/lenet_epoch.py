@@ -20,7 +20,8 @@ from benchmarks.blocks import classifier_block
 from benchmarks.harness import CPU, Case
 from infocurve.data.dataset import Dataset
 from infocurve.data.synthetic import digits
-from infocurve.training.classifiers import Classifiers, batch_order
+from infocurve.training.classifiers import Classifiers
+from infocurve.training.inputs import batch_order
 
 
 def as_torchvision(dataset: Dataset) -> list[MNIST]:

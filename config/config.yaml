@@ -9,6 +9,7 @@ device: auto
 jobs_per_gpu: 2
 seeds_per_job: 100
 checkpoint_seconds: 300
+workers: 0
 
 plane: {estimator: plugin, alpha: 0.85}
 shards: {experiment: teacher_student, runs: 23, steps: null, keep: true}

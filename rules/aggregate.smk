@@ -25,9 +25,11 @@ rule aggregate_plane:
     input:
         trajectories=block_files("trajectory"),
         confusions=block_files("confusions"),
+        transitions=block_files("transitions"),
     output:
         trajectories=RESULTS / "{group}plane/trajectories.parquet",
         confusions=RESULTS / "{group}plane/confusions.parquet",
+        transitions=RESULTS / "{group}plane/transitions.parquet",
     log:
         LOGS / "{group}aggregate_plane.log",
     localrule: True

@@ -63,7 +63,8 @@ onerror:
 
 wildcard_constraints:
     experiment=r"[^/]+",
-    noise=r"[0-9.e-]+",
+    noise=r"[^/]+",
+    dataset=r"(?!features_)[^/]+",
     block=r"\d+-\d+",
     group=r"|controls/|experiments/[^/]+/",
 

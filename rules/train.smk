@@ -5,10 +5,13 @@ rule train_classifier:
     """Train one block of seeds at one noise level."""
     input:
         data=dataset_of,
+        named=lambda w: plan.named_files(w.experiment, w.noise),
+        after=lambda w: plan.checks_before(w.experiment, w.noise, w.block),
     output:
         predictions=RESULTS / "runs/{experiment}/{noise}/{block}/predictions.parquet",
         losses=RESULTS / "runs/{experiment}/{noise}/{block}/losses.parquet",
         weights=RESULTS / "runs/{experiment}/{noise}/{block}/weights.parquet",
+        transitions=RESULTS / "runs/{experiment}/{noise}/{block}/transitions.parquet",
     log:
         LOGS / "train_classifier/{experiment}/{noise}/{block}.log",
     priority: 1
@@ -22,6 +25,8 @@ rule train_classifier:
         runtime=minutes(classifier_training),
         mem_mb=megabytes(classifier_training),
         checkpoint_seconds=settings.checkpoint_seconds,
+        workers=settings.workers,
+        cpus_per_task=lambda wildcards, threads: threads + settings.workers,
     params:
         order=ordered(classifier_training, shared=True),
     script:

@@ -16,6 +16,7 @@ set-resources:
     # slurm_partition: gpu
     # gpu_model: a100
   train_student: *gpu_jobs
+  make_features: *gpu_jobs
   extract_classifier_curvature: *gpu_jobs
   extract_student_curvature: *gpu_jobs
   extract_array_error: *gpu_jobs

@@ -9,14 +9,26 @@ if TYPE_CHECKING:
     from infocurve.label_errors.auditing import Audit, audit
     from infocurve.logs.recorder import Recorder
     from infocurve.plane.notebook import describe, plot_plane, trajectory
+    from infocurve.training.trained import load_model
 
-__all__ = ["Audit", "InputError", "Recorder", "audit", "curvature", "describe", "plot_plane", "trajectory"]
+__all__ = [
+    "Audit",
+    "InputError",
+    "Recorder",
+    "audit",
+    "curvature",
+    "describe",
+    "load_model",
+    "plot_plane",
+    "trajectory",
+]
 
 # Loaded on first use: importing torch takes seconds, and most uses never need it.
 _HOMES = {
     "InputError": "infocurve.errors",
     "Recorder": "infocurve.logs.recorder",
     **dict.fromkeys(("Audit", "audit"), "infocurve.label_errors.auditing"),
+    "load_model": "infocurve.training.trained",
     **dict.fromkeys(("describe", "plot_plane", "trajectory"), "infocurve.plane.notebook"),
 }
 

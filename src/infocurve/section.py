@@ -47,6 +47,12 @@ def _with_numbers(value: Any) -> Any:
     return float(value) if _EXPONENT.fullmatch(str(value)) else value
 
 
+def kind_or_reference(section: Any) -> str:
+    """The tag of a union whose last member is a user's own `module:function`."""
+    kind = section.get("kind") if isinstance(section, dict) else getattr(section, "kind", None)
+    return "module:factory" if ":" in str(kind) else str(kind)
+
+
 AT_HOME = BeforeValidator(_at_home)
 Folder = Annotated[DirectoryPath, AT_HOME]
 File = Annotated[FilePath, AT_HOME]

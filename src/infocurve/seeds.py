@@ -15,6 +15,9 @@ class Stream(IntEnum):
     TEACHER_NOISE = 7
     ROWS = 8
     ARRAY_SHIFT = 9
+    NOISE_PROJECTION = 20
+    MIXUP = 21
+    AUGMENTATION = 22
 
 
 def generator(stream: Stream, *key: int) -> np.random.Generator:

@@ -12,7 +12,7 @@ from infocurve.data.dataset import Dataset
 from infocurve.data.images import own_images
 from infocurve.data.published import published
 from infocurve.data.sources import own_files, published_files
-from infocurve.data.split import split
+from infocurve.data.split import Selection, split
 from infocurve.data.synthetic import digits, spirals, stamped
 from infocurve.errors import InputError
 from infocurve.seeds import Stream
@@ -117,18 +117,18 @@ def test_pictures_take_their_label_from_their_folder(tmp_path, parts):
             for i in range(5):
                 Image.new("L", (20 + i, 9), grey).save(tmp_path / part / name / f"{i}.PNG")
             (tmp_path / part / name / "._0.png").write_bytes(b"resource fork")
-    data = own_images(tmp_path, own_files(tmp_path), 8, None, 0.2, None, None)
+    data = own_images(tmp_path, own_files(tmp_path), 8, None, 0.2, Selection())
     assert data.class_names.tolist() == ["cat", "猫 2"]
     assert data.x_train.shape == (10 if len(parts) == 2 else 8, 3, 8, 8)
     assert (data.x_test[:, 0, 0, 0] == np.array([10, 200])[data.y_test]).all()
     (tmp_path / parts[0] / "cat/broken.jpg").write_bytes(b"not a picture")
     with pytest.raises(InputError, match=r"broken\.jpg"):
-        own_images(tmp_path, own_files(tmp_path), 8, None, 0.2, None, None)
+        own_images(tmp_path, own_files(tmp_path), 8, None, 0.2, Selection())
 
 
 def test_linked_classes_count_and_doubtful_pictures_are_refused(tmp_path):
     def read(folder):
-        return own_images(tmp_path / folder, own_files(tmp_path / folder), 4, None, 0.4, None, None)
+        return own_images(tmp_path / folder, own_files(tmp_path / folder), 4, None, 0.4, Selection())
 
     for folder in "set/a", "set/b", "elsewhere/a", "elsewhere/b":
         (tmp_path / folder).mkdir(parents=True)

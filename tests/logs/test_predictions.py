@@ -237,7 +237,11 @@ def test_arrays_are_not_taken_for_logs():
 def test_the_pipelines_predictions_are_a_log(tmp_path):
     keys = [["spirals"] * 6, [0.1] * 2 + [0.2] * 4, [2, 2, 10, 10, 2, 2], [0] * 6]
     labels = [[0, 1] * 3, [0, 0] * 3, [0, 0] * 3]
-    write_table(pa.table(keys + labels, schema=schemas.PREDICTIONS), tmp_path / "predictions.parquet")
+    for name, kinds in {"predictions": ["symmetric"] * 6, "kinds": ["symmetric"] * 5 + ["pair"]}.items():
+        write_table(
+            pa.table([*keys, *labels, kinds], schema=schemas.PREDICTIONS), tmp_path / f"{name}.parquet"
+        )
+    assert trajectory(tmp_path / "kinds.parquet")["noise_kind"].count() == 1
     table = trajectory(tmp_path / "predictions.parquet")
     assert table[["noise", "run"]].to_numpy().tolist() == [[0.1, "2"], [0.2, "2"], [0.2, "10"]]
     assert (set(table.experiment), set(table.error), set(table.error_clean)) == ({"spirals"}, {0.5}, {0})

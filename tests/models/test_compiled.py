@@ -15,6 +15,7 @@ from torch.testing import assert_close
 from infocurve.models import compiled
 from infocurve.models.compiled import exp
 from infocurve.models.mlp import mlp
+from infocurve.training.inputs import Inputs
 from infocurve.training.recipe import Recipe
 from infocurve.training.stacked import CompiledEnsemble
 
@@ -44,7 +45,7 @@ def test_the_gradient_is_autograds_for_any_shape(features, hidden, classes, acti
     members = [mlp([features], classes, hidden, activation, "pytorch") for _ in range(3)]
     x = spread * torch.randn(50, features)
     rows, labels = torch.randint(50, (3, batch)), torch.randint(classes, (3, batch))
-    block = CompiledEnsemble(members, x, Recipe())
+    block = CompiledEnsemble(members, Inputs(x.numpy(), None, x.device), Recipe())
     block.backward(rows, labels)
     for member, own_rows, own_labels in zip(members, rows, labels, strict=True):
         torch.nn.functional.cross_entropy(member.double()(x[own_rows].double()), own_labels).backward()

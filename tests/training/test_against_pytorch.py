@@ -11,7 +11,8 @@ from infocurve.data.synthetic import digits, spirals, stamped
 from infocurve.data.teacher import Teacher, unpack_bits
 from infocurve.seeds import Stream
 from infocurve.training.blocks import AnyModule, CompiledLoops, StackedWeights
-from infocurve.training.classifiers import Classifiers, batch_order
+from infocurve.training.classifiers import Classifiers
+from infocurve.training.inputs import batch_order
 from infocurve.training.students import Students
 
 CPU = torch.device("cpu")
@@ -24,7 +25,7 @@ def train_alone(block, dataset, run, steps):
     ).long()
     model = block.model.build(run, x.shape[1:], dataset.classes).double()
     options = {"lr": recipe.rate, "weight_decay": recipe.weight_decay}
-    if recipe.optimizer == "adam":
+    if recipe.optimizer.name == "adam":
         optimizer = torch.optim.Adam(model.parameters(), **options)
     else:
         momentum = recipe.momentum

@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import resource
 import signal
@@ -21,12 +22,12 @@ def build(classes):
 
 class Job:
     def __init__(self, block, dataset, folder, monkeypatch):
-        self.identity = "first"
+        self.identity, self.workers = "first", 0
         self.block, self.data, self.monkeypatch = block, dataset and folder / "data.npz", monkeypatch
         self.checkpoint, self.learner = folder / "checkpoint.bin", Classifiers if dataset else Students
         self.outputs = {
             name: folder / f"{name}.parquet"
-            for name in ["losses", "weights", "predictions"][: 2 + bool(dataset)]
+            for name in ["losses", "weights", "predictions", "transitions"][: 4 if dataset else 2]
         }
         if dataset:
             dataset.save(self.data)
@@ -45,7 +46,10 @@ class Job:
             patch.setattr(self.learner, "update", watched)
             if self.data:
                 train_classifiers(
-                    self.block, self.data, **self.outputs, site=Site("cpu", seconds, self.identity)
+                    self.block,
+                    self.data,
+                    **self.outputs,
+                    site=Site("cpu", seconds, self.identity, self.workers),
                 )
             else:
                 train_students(self.block, **self.outputs, site=Site("cpu", seconds, self.identity))
@@ -100,6 +104,30 @@ def test_an_interrupted_job_ends_on_the_same_bytes(make, kind):
     assert job.run() == uninterrupted
     assert job.updates == [9, 10, 11]
     assert not job.checkpoint.exists()
+
+
+@pytest.mark.parametrize(
+    "training",
+    [
+        {"loss": "early_learning", "optimizer": "RMSprop", "scheduler": "OneCycleLR"},
+        {"loss": "mixup", "scheduler": {"kind": "MultiStepLR", "args": {"milestones": [1, 2]}}},
+        {"optimizer": {"kind": "LBFGS", "args": {"max_iter": 2}}},
+        {"scheduler": {"kind": "ReduceLROnPlateau", "args": {"patience": 0, "threshold": 0.5}}},
+        {"scheduler": {"kind": "ChainedScheduler", "args": {"schedulers": ["LinearLR", "ConstantLR"]}}},
+        {"augment": ["RandomHorizontalFlip", {"kind": "RandomCrop", "args": {"size": 8, "padding": 2}}]},
+    ],
+    ids=lambda training: "-".join(training),
+)
+def test_any_recipe_resumes_to_the_same_bytes_with_or_without_workers(training, tmp_path, monkeypatch):
+    training = training | {"epochs": 3, "batch_size": 12, "validation": 0.2}
+    block = classifier_block("1-1", 0.2, data={"kind": "digits"}, model={"kind": "mlp"}, training=training)
+    job = Job(block, stamped(10, 8, 60, 20), tmp_path, monkeypatch)
+    uninterrupted = job.run()
+    job.workers = 2
+    job.terminate(at=5)
+    assert not multiprocessing.active_children()
+    assert job.run() == uninterrupted
+    assert job.updates == list(range(6, 12))
 
 
 @pytest.mark.parametrize(

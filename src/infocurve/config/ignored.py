@@ -9,9 +9,11 @@ import yaml
 from pydantic import BaseModel
 
 from infocurve.config.schema import Classification, Settings, TeacherStudent
-from infocurve.data.kinds import Table
+from infocurve.data.kinds import Images, Table
 from infocurve.errors import InputError
-from infocurve.models.kinds import Mlp
+from infocurve.models.kinds import Mlp, Pretrained
+from infocurve.training.noise import Instance
+from infocurve.training.recipe import Recipe
 
 Remark = tuple[str, str]  # a key, and the rest of a sentence about it
 
@@ -73,18 +75,24 @@ def in_experiment(experiment: Classification | TeacherStudent) -> Iterator[Remar
             yield "training.switch.after", f"is past the last of {descent.steps} steps, so no run switches."
         return
     recipe, data = experiment.training, experiment.data
-    if recipe.min_rate and recipe.min_rate > recipe.rate:
-        yield (
-            "training.rate",
-            f"is {recipe.rate:g}, below training.min_rate, so training uses {recipe.min_rate:g} throughout."
-            " Lower min_rate, or set it to null.",
-        )
-    if recipe.min_rate in (None, recipe.rate) and _is_set(recipe, "decay") and recipe.decay < 1:
-        yield "training.decay", "does nothing without a training.min_rate below the rate."
-    if recipe.min_rate and recipe.min_rate < recipe.rate and recipe.decay == 1:
-        yield "training.min_rate", "is never reached with a training.decay of 1."
-    if recipe.momentum and recipe.optimizer != "sgd":
-        yield "training.momentum", f"does nothing under optimizer: {recipe.optimizer}. It is for sgd."
+    yield from _in_recipe(recipe)
+    for noise in experiment.levels.values():
+        if isinstance(noise, Instance) and not 0.15 <= noise.rate <= 0.85:
+            yield (
+                "noise",
+                f"has instance noise at {noise.rate:g}, whose flip rates are cut off at 0 and 1."
+                " The share of wrong labels will be over a point away from it.",
+            )
+    if isinstance(pretrained := experiment.model, Pretrained):
+        if pretrained.hidden and not pretrained.frozen:
+            yield "model.hidden", "does nothing unless the model is frozen."
+        if isinstance(data, Images) and "size" not in data.model_fields_set:
+            yield (
+                "data.size",
+                "is not set, so pictures shrink to 32 pixels before the pretrained model sees them.",
+            )
+    if isinstance(data, Images) and data.holdout and _is_set(data, "test_share"):
+        yield "data.test_share", "does nothing beside data.holdout."
     if isinstance(mlp := experiment.model, Mlp) and not mlp.hidden and _is_set(mlp, "activation"):
         yield "model.activation", "does nothing without a hidden layer."
     if isinstance(data, Table):
@@ -92,6 +100,32 @@ def in_experiment(experiment: Classification | TeacherStudent) -> Iterator[Remar
             yield "data.categorical", f"names {name}, which is dropped or is the label."
         if data.label in data.drop:
             yield "data.drop", f"names the label {data.label}, which is kept."
+
+
+def _in_recipe(recipe: Recipe) -> Iterator[Remark]:
+    if recipe.scheduler:
+        if recipe.min_rate or _is_set(recipe, "decay"):
+            key = "min_rate" if recipe.min_rate else "decay"
+            yield f"training.{key}", "does nothing beside a training.scheduler, which alone sets the rate."
+        if recipe.scheduler.args.keys() & {"max_lr", "base_lr"} and "rate" in recipe.model_fields_set:
+            yield "training.rate", "is replaced by the rates in training.scheduler.args."
+    elif recipe.min_rate and recipe.min_rate > recipe.rate:
+        yield (
+            "training.rate",
+            f"is {recipe.rate:g}, below training.min_rate, so training uses {recipe.min_rate:g} throughout."
+            " Lower min_rate, or set it to null.",
+        )
+    elif recipe.min_rate in (None, recipe.rate) and _is_set(recipe, "decay") and recipe.decay < 1:
+        yield "training.decay", "does nothing without a training.min_rate below the rate."
+    elif recipe.min_rate and recipe.min_rate < recipe.rate and recipe.decay == 1:
+        yield "training.min_rate", "is never reached with a training.decay of 1."
+    if recipe.momentum and not recipe.optimizer.takes_momentum:
+        yield "training.momentum", f"does nothing under optimizer: {recipe.optimizer.name}. It is for sgd."
+    if recipe.optimizer.kind == "AdamW" and "weight_decay" not in {
+        *recipe.model_fields_set,
+        *recipe.optimizer.args,
+    }:
+        yield "training.weight_decay", "is not set, so AdamW decays nothing. PyTorch's default is 0.01."
 
 
 def in_settings(given: Mapping[str, Any], settings: Settings, used: set[str]) -> Iterator[Remark]:

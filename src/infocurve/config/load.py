@@ -16,9 +16,11 @@ from infocurve.config import ignored
 from infocurve.config.messages import unknown, validate
 from infocurve.config.schema import SCALES, Classification, Settings, TeacherStudent
 from infocurve.data.kinds import Published
+from infocurve.digests import digest
 from infocurve.errors import InputError
 
 MAX_SWEEP = 10_000
+_LONGEST_VALUE = 120  # characters of a swept value in a folder's name
 
 Tree = dict[str, Any]
 AnyExperiment = Classification | TeacherStudent
@@ -165,4 +167,5 @@ def _as_name(value: Any) -> str:
     try:
         return f"{float(value):.12g}"
     except (TypeError, ValueError):
-        return re.sub(r"[^A-Za-z0-9_.+-]+", "-", str(value)).strip("-")
+        name = re.sub(r"[^A-Za-z0-9_.+-]+", "-", str(value)).strip("-")
+        return name if len(name) <= _LONGEST_VALUE else f"{name[: _LONGEST_VALUE - 9]}-{digest(name)[:8]}"

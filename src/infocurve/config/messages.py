@@ -42,13 +42,17 @@ def _describe(problem: ErrorDetails, section: type[BaseModel], given: Any, prefi
         if typed or (problem["type"] == "missing" and position == len(problem["loc"])):
             keys.append(str(part))
             if position < len(problem["loc"]):
-                given = given[part]
+                given, inner = given[part], problem["loc"][position]
+                if isinstance(given, list) and isinstance(inner, int) and inner < len(given):
+                    given = given[inner]
                 section = _subsection(section, str(part), given)
     where = "config key " + (prefix + ".".join(keys)).rstrip(".")
     context = problem.get("ctx", {})
     match problem["type"]:
         case "extra_forbidden":
             return f"{where} is unknown.{unknown(keys[-1], list(section.model_fields))}"
+        case "union_tag_invalid" if context["tag"] == "None":
+            return f"{where} {_PLAINER['union_tag_not_found']}."
         case "union_tag_invalid":
             return f"{where}.kind must be one of {context['expected_tags']}, not {context['tag']!r}."
         case "value_error":

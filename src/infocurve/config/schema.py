@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from infocurve.data.kinds import Data, Spirals, Table, Teachers
-from infocurve.models.kinds import DenseNet, LeNet, Model, Student
-from infocurve.section import AT_HOME, Folder, HeldOut, Section, Share, optional
+from infocurve.models.kinds import DenseNet, LeNet, Model, Pretrained, Student
+from infocurve.section import AT_HOME, Folder, HeldOut, Section, optional
+from infocurve.training.noise import LabelNoise, Level, Noise, Symmetric, as_noise
 from infocurve.training.recipe import Descent, Recipe
 
 SCALES = ("test", "quick", "laptop", "paper")
@@ -43,7 +44,7 @@ class Classification(Experiment):
     data: Data
     model: Model
     training: Recipe = Recipe()
-    noise: Annotated[list[Share], Field(min_length=1)] = [0]
+    noise: Annotated[list[Level], Field(min_length=1)] = [0]
     converged_below: Annotated[float, Field(ge=0, le=1)] | None = None
     curvature: ClassifierCurvature | None = None
 
@@ -52,16 +53,62 @@ class Classification(Experiment):
     def _one_level_is_a_list(cls, noise: Any) -> Any:
         return noise if isinstance(noise, list) else [noise]
 
+    @model_validator(mode="before")
+    @classmethod
+    def _a_tables_noisy_column_is_a_level(cls, given: Any) -> Any:
+        data = given.get("data") if isinstance(given, dict) else None
+        if not (isinstance(data, dict) and data.get("noisy_label")):
+            return given
+        own = {
+            "kind": "labels",
+            "path": data.get("path"),
+            "column": data["noisy_label"],
+            "sheet": data.get("sheet"),
+        }
+        return given | {"noise": [*cls._one_level_is_a_list(given.get("noise", [])), own]}
+
+    @field_validator("model")
+    @classmethod
+    def _a_pretrained_model_has_one_source(cls, model: Model) -> Model:
+        if isinstance(model, Pretrained):
+            if (model.name is None) == (model.path is None):
+                raise ValueError("give either its name on the Hugging Face Hub, or the path of its folder")
+            if model.path and not (model.path / "config.json").is_file():
+                raise ValueError(f"path must be a folder with a config.json, which {model.path} isn't")
+        return model
+
     @model_validator(mode="after")
-    def _convolutions_need_images(self) -> Self:
-        if isinstance(self.model, LeNet | DenseNet) and isinstance(self.data, Spirals | Table):
+    def _the_parts_fit(self) -> Self:
+        if isinstance(self.model, LeNet | DenseNet | Pretrained) and isinstance(self.data, Spirals | Table):
             raise ValueError(f"model {self.model.kind} needs images, which data {self.data.kind} isn't")
+        if self.training.augment and isinstance(self.data, Spirals | Table):
+            raise ValueError(f"training.augment needs images, which data {self.data.kind} isn't")
+        if self.training.augment and self.backbone:
+            raise ValueError("training.augment cannot change a frozen model's features, which are made once")
+        if self.target and not all(isinstance(noise, Symmetric) for noise in self.levels.values()):
+            raise ValueError(
+                f"the target {self.target} is for symmetric noise. Use `select`, without a target"
+            )
         return self
 
     @field_validator("noise")
     @classmethod
-    def _each_level_once(cls, noise: list[float]) -> list[float]:
-        return sorted(set(noise))
+    def _each_level_once(cls, noise: list[Level]) -> list[Level]:
+        others = {level.folder: level for level in noise if isinstance(level, LabelNoise)}
+        for level in noise:
+            if isinstance(level, LabelNoise) and level != others[level.folder]:
+                raise ValueError(f"two entries would share the folder {level.folder}. Rename one's file")
+        return [*sorted({level for level in noise if not isinstance(level, LabelNoise)}), *others.values()]
+
+    @property
+    def levels(self) -> dict[str, Noise]:
+        """By the names of their folders."""
+        return {noise.folder: noise for noise in map(as_noise, self.noise)}
+
+    @property
+    def backbone(self) -> Pretrained | None:
+        """The frozen model whose features are trained on, in place of the images."""
+        return self.model if isinstance(self.model, Pretrained) and self.model.frozen else None
 
 
 class TeacherStudent(Experiment):
@@ -109,6 +156,7 @@ class Settings(Section):
     jobs_per_gpu: PositiveInt
     seeds_per_job: PositiveInt
     checkpoint_seconds: PositiveInt
+    workers: NonNegativeInt
     plane: Plane
     shards: Shards
     templates: dict[Name, dict[str, Any]]

@@ -8,21 +8,30 @@ from zipfile import BadZipFile
 import numpy as np
 from numpy.typing import NDArray
 
+from infocurve.data.archives import MAX_HELD_VALUES, pieces, read_archive, write_archive
 from infocurve.errors import InputError
 from infocurve.storage.atomic import atomic
 
 FORMAT_VERSION = 1
-MAX_VALUES = 2**31  # 8 GiB of float32, on the training device
 MAX_CLASSES = 2_000
+
+Scaling = tuple[list[float], list[float]]  # each channel's mean, and its deviation
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """Large inputs are `Deferred` until they are saved, and memory-mapped once they are loaded."""
+
     x_train: NDArray  # float32 features, or uint8 images as (examples, channels, height, width)
     y_train: NDArray  # clean labels, from 0
     x_test: NDArray
     y_test: NDArray
     class_names: NDArray
+    # Each example's row in its source, whose test rows are counted on from its training rows.
+    rows_train: NDArray | None = None
+    rows_test: NDArray | None = None
+    source_rows: NDArray | None = None  # how many of each the source has
+    encoding: str = ""  # as JSON, how a table's rows or a picture became features
 
     def __post_init__(self) -> None:
         if not 2 <= self.classes <= MAX_CLASSES:
@@ -32,30 +41,50 @@ class Dataset:
     def classes(self) -> int:
         return len(self.class_names)
 
+    @property
+    def images(self) -> bool:
+        return bool(self.x_train.dtype == np.uint8)
+
+    def scaling(self) -> Scaling | None:
+        """What images are standardised by: the training set's channels."""
+        if not self.images:
+            return None
+        counts, levels = np.zeros((self.x_train.shape[1], 256), np.int64), np.arange(256)
+        for rows in pieces(self.x_train.shape):
+            for count, channel in zip(counts, self.x_train[rows].swapaxes(0, 1), strict=True):
+                count += np.bincount(channel.ravel(), minlength=256)
+        means = [float(np.average(levels, weights=count)) for count in counts]
+        variances = (np.average((levels - m) ** 2, weights=n) for m, n in zip(means, counts, strict=True))
+        return means, [float(np.sqrt(variance)) or 1.0 for variance in variances]
+
     def inputs(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """Training and test inputs for a model. Images are standardised by the training set's channels."""
-        train, test = self.x_train.astype(np.float32), self.x_test.astype(np.float32)
-        if self.x_train.dtype == np.uint8:
-            for channel in range(train.shape[1]):
-                levels = np.arange(256), np.bincount(self.x_train[:, channel].ravel(), minlength=256)
-                mean = np.average(levels[0], weights=levels[1])
-                deviation = np.sqrt(np.average((levels[0] - mean) ** 2, weights=levels[1])) or 1.0
-                for images in train, test:
-                    images[:, channel] -= np.float32(mean)
-                    images[:, channel] /= np.float32(deviation)
-        return train, test
+        """All the training and test inputs at once, standardised."""
+        scaling = self.scaling()
+        return standardised(self.x_train, scaling), standardised(self.x_test, scaling)
 
     def save(self, path: str | Path) -> None:
+        arrays = {name: value for name, value in vars(self).items() if value is not None}
+        arrays |= {"encoding": np.array(self.encoding), "format_version": np.array(FORMAT_VERSION)}
         with atomic(path) as scratch:
-            np.savez(scratch, format_version=FORMAT_VERSION, **vars(self))
+            write_archive(scratch, arrays)
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
         try:
-            with np.load(path) as stored:
-                return cls(**{name: stored[name] for name in stored if name != "format_version"})
+            arrays = read_archive(path)
         except (BadZipFile, EOFError, ValueError) as error:
             raise InputError(f"{path} is damaged ({error}). Delete it, and run again.") from error
+        del arrays["format_version"]
+        return cls(encoding=str(arrays.pop("encoding", "")), **arrays)
+
+
+def standardised(x: NDArray, scaling: Scaling | None) -> NDArray[np.float32]:
+    values = x.astype(np.float32)
+    if scaling:
+        mean, deviation = np.array(scaling, np.float32)[..., None, None]
+        values -= mean
+        values /= deviation
+    return values
 
 
 def numbered(classes: int) -> NDArray[np.str_]:
@@ -63,5 +92,5 @@ def numbered(classes: int) -> NDArray[np.str_]:
 
 
 def check_size(values: int, source: str | Path) -> None:
-    if values > MAX_VALUES:
-        raise InputError(f"{source} holds {values:,} input values; the limit is {MAX_VALUES:,}.")
+    if values > MAX_HELD_VALUES:
+        raise InputError(f"{source} holds {values:,} input values; the limit is {MAX_HELD_VALUES:,}.")

@@ -2,6 +2,8 @@
 
 import gzip
 import zlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -9,29 +11,28 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from infocurve.data.dataset import Dataset, check_size
+from infocurve.data.archives import made_by, read_archive
+from infocurve.data.dataset import Dataset
 from infocurve.data.sources import PICTURES
-from infocurve.data.split import balanced_order, split
+from infocurve.data.split import Selection, split
 from infocurve.errors import InputError
 
 Part = tuple[NDArray, NDArray]  # images as (examples, height, width[, channels]), and their labels
+_DECODERS = 4  # threads; Pillow decodes without the interpreter's lock
 
 
 def read_arrays(files: list[Path]) -> list[Part]:
     """The training and the test part, from files in the order that `sources` lists them."""
     if files[0].suffix == ".npz":
-        return [_read_npz(file) for file in files]
+        stored = (read_npz(file, ["x", "y"], "x (images) and y (labels)") for file in files)
+        return [(x, y.squeeze()) for x, y in stored]
     arrays = [_read_idx(file) for file in files]
     return [(arrays[0], arrays[1]), (arrays[2], arrays[3])]
 
 
-def image_dataset(
-    parts: list[Part], train: int | None, test: int | None, channels: int | None, source: str | Path
-) -> Dataset:
-    """Channels first, classes numbered, in a class-balanced order, cut to at most `train` and `test`."""
-    names = np.unique(np.concatenate([labels for _, labels in parts]))
-    arrays = []
-    for (images, labels), limit in zip(parts, (train, test), strict=True):
+def image_dataset(parts: list[Part], chosen: Selection, channels: int | None, source: str | Path) -> Dataset:
+    """Channels first, classes numbered, in a class-balanced order."""
+    for images, labels in parts:
         if images.dtype != np.uint8 or images.ndim not in (3, 4) or labels.shape != images.shape[:1]:
             raise InputError(
                 f"{source}: images must be uint8, shaped (examples, height, width[, channels]), with one"
@@ -39,26 +40,58 @@ def image_dataset(
             )
         if not len(images) or images.shape[1:] != parts[0][0].shape[1:]:
             raise InputError(f"{source}: the training and test parts must both hold images, of one shape.")
-        codes = np.searchsorted(names, labels)
-        rows = balanced_order(codes)[:limit]
-        check_size(len(rows) * images[0].size, source)
-        images = images[rows].reshape(len(rows), *images.shape[1:3], -1).transpose(0, 3, 1, 2)
-        if images.shape[1] > 4:
+        if images.ndim == 4 and images.shape[3] > 4:
             raise InputError(
-                f"{source}: channels come last, but these images have {images.shape[1]} of them."
+                f"{source}: channels come last, but these images have {images.shape[3]} of them."
             )
-        if channels not in (None, images.shape[1]):
-            images = images.mean(axis=1, keepdims=True).round().astype(np.uint8).repeat(channels, axis=1)
-        arrays += [np.ascontiguousarray(images), codes[rows]]
-    return Dataset(arrays[0], arrays[1], arrays[2], arrays[3], names.astype(str))
+    return from_parts(parts, chosen, lambda images: channels_first(images, channels))
 
 
-def _read_npz(file: Path) -> Part:
+def from_parts(
+    parts: list[Part], chosen: Selection, convert: Callable[[NDArray], NDArray], test_in_order: bool = False
+) -> Dataset:
+    (x_train, y_train), (x_test, y_test) = parts
+    names, codes = np.unique(np.concatenate([y_train, y_test]), return_inverse=True)
+    train, test = chosen.rows(codes, len(y_train))
+
+    def read(rows: NDArray) -> NDArray:
+        return convert(x_train[rows] if rows[0] < len(y_train) else x_test[rows - len(y_train)])
+
+    rows = train, np.sort(test) if test_in_order else test
+    return _gathered(read, codes, names, rows, (len(y_train), len(y_test)))
+
+
+def _gathered(
+    read: Callable[[NDArray], NDArray],
+    codes: NDArray,
+    names: NDArray,
+    rows: tuple[NDArray, NDArray],
+    source_rows: tuple[int, int],
+) -> Dataset:
+    def part(own: NDArray) -> tuple[NDArray, NDArray]:
+        return made_by(lambda some: read(own[some]), len(own)), codes[own]
+
+    return Dataset(*part(rows[0]), *part(rows[1]), names.astype(str), *rows, np.array(source_rows))
+
+
+def channels_first(images: NDArray, channels: int | None) -> NDArray[np.uint8]:
+    """With another number of channels, each is the mean of the old ones."""
+    images = images.reshape(*images.shape[:3], -1).transpose(0, 3, 1, 2)
+    if channels is not None and channels != images.shape[1]:
+        images = images.mean(axis=1, keepdims=True).round().astype(np.uint8).repeat(channels, axis=1)
+    return np.ascontiguousarray(images)
+
+
+def read_npz(file: Path, names: list[str], meaning: str) -> list[NDArray]:
     try:
-        with np.load(file) as stored:
-            return stored["x"], stored["y"].squeeze()
-    except (KeyError, ValueError, EOFError, BadZipFile, zlib.error) as error:
-        raise InputError(f"{file} must hold the plain arrays x (images) and y (labels): {error}") from error
+        stored = read_archive(file)
+    except InputError:
+        raise
+    except (ValueError, EOFError, BadZipFile, zlib.error) as error:
+        raise InputError(f"{file} must hold the plain arrays {meaning}: {error}") from error
+    if not set(names) <= set(stored):
+        raise InputError(f"{file} must hold the plain arrays {meaning} (found: {', '.join(stored)}).")
+    return [stored[name] for name in names]
 
 
 def _read_idx(file: Path) -> NDArray[np.uint8]:
@@ -71,37 +104,33 @@ def _read_idx(file: Path) -> NDArray[np.uint8]:
 
 
 def own_images(
-    path: Path,
-    files: list[Path],
-    size: int,
-    channels: int | None,
-    test_share: float,
-    train: int | None,
-    test: int | None,
+    path: Path, files: list[Path], size: int, channels: int | None, test_share: float, chosen: Selection
 ) -> Dataset:
-    if files[0].suffix.lower() in PICTURES:
-        parts = _read_pictures(path, files, size, test_share)
-    else:
-        parts = read_arrays(files)
-    return image_dataset(parts, train, test, channels, source=path)
-
-
-def _read_pictures(root: Path, files: list[Path], size: int, test_share: float) -> list[Part]:
-    """`root/<class>/…`, split here; or `root/train/<class>/…` beside `root/test/<class>/…`."""
-    check_size(len(files) * 3 * size**2, root)
-    folders = [file.relative_to(root).parts[:-1] for file in files]
-    tops = np.array([folder[0].lower() if folder else "" for folder in folders])
-    already_split = _is_split(root, folders)
-    for file, folder in zip(files, folders, strict=True):
+    """Arrays; or `path/<class>/…`, split here; or `path/train/<class>/…` beside `path/test/<class>/…`."""
+    if files[0].suffix.lower() not in PICTURES:
+        return image_dataset(read_arrays(files), chosen, channels, source=path)
+    folders = {file: file.relative_to(path).parts[:-1] for file in files}
+    already_split = _is_split(path, list(folders.values()))
+    for file, folder in folders.items():
         if len(folder) <= already_split:
             raise InputError(f"{file} is in no class's folder.")
-    labels = np.array([folder[already_split] for folder in folders])
-    images = np.stack([_read_picture(file, size) for file in files])
-    if already_split:
-        training = np.char.startswith(tops, "train")
-        return [(images[rows], labels[rows]) for rows in (training, ~training)]
-    codes = np.unique(labels, return_inverse=True)[1]
-    return [(images[rows], labels[rows]) for rows in split(codes, test_share)]
+    held_out = {file for file in files if already_split and not folders[file][0].lower().startswith("train")}
+    files = sorted(files, key=held_out.__contains__)
+    names, codes = np.unique([folders[file][already_split] for file in files], return_inverse=True)
+    training_rows = len(files) - len(held_out)
+    if already_split or chosen.holdout:
+        train, test = chosen.rows(codes, training_rows)
+    else:
+        train, test = split(codes, test_share)
+        order = np.concatenate([train, test])
+        train, test = (order[rows] for rows in chosen.rows(codes[order], len(train)))
+
+    def read(rows: NDArray) -> NDArray:
+        with ThreadPoolExecutor(_DECODERS) as pool:
+            pictures = list(pool.map(lambda row: read_picture(files[row], size, size), rows))
+        return channels_first(np.stack(pictures), channels)
+
+    return _gathered(read, codes, names, (train, test), (training_rows, len(held_out)))
 
 
 def _is_split(root: Path, folders: list[tuple[str, ...]]) -> bool:
@@ -120,11 +149,16 @@ def _is_split(root: Path, folders: list[tuple[str, ...]]) -> bool:
     )
 
 
-def _read_picture(file: Path, size: int) -> NDArray[np.uint8]:
+def read_picture(file: str | Path, height: int, width: int) -> NDArray[np.uint8]:
     try:
         with Image.open(file) as picture:
-            if picture.mode.startswith(("I", "F")):
-                raise InputError(f"{file} has more than 8 bits a channel. Save the pictures with 8.")
-            return np.asarray(ImageOps.fit(ImageOps.exif_transpose(picture).convert("RGB"), (size, size)))
+            return fitted(picture, height, width, str(file))
     except (OSError, Image.DecompressionBombError) as error:
         raise InputError(f"{file} cannot be read as a picture ({error}).") from error
+
+
+def fitted(picture: Image.Image, height: int, width: int, name: str) -> NDArray[np.uint8]:
+    """Upright, in RGB, cropped about its centre and resized."""
+    if picture.mode.startswith(("I", "F")):
+        raise InputError(f"{name} has more than 8 bits a channel. Save the pictures with 8.")
+    return np.asarray(ImageOps.fit(ImageOps.exif_transpose(picture).convert("RGB"), (width, height)))

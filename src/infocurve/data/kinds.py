@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from infocurve.data.sources import own_files, published_files
-from infocurve.section import File, Folder, HeldOut, Section
+from infocurve.data.split import Selection
+from infocurve.section import File, Folder, HeldOut, Section, optional
 
 if TYPE_CHECKING:
     from infocurve.data.dataset import Dataset
@@ -44,7 +45,13 @@ class Subset(Source):
     test: PositiveInt | None = None
 
 
-class Published(Subset):
+class Stored(Subset):
+    """A set whose rows the user can count, and so give labels for."""
+
+    holdout: HeldOut | None = optional(None)
+
+
+class Published(Stored):
     kind: Literal["mnist", "cifar10", "cifar100"]
     channels: Channels | None = None
 
@@ -54,7 +61,7 @@ class Published(Subset):
     def load(self, files: list[Path]) -> "Dataset":
         from infocurve.data.published import published
 
-        return published(self.kind, files, self.train, self.test, self.channels)
+        return published(self.kind, files, self.train, self.test, self.channels, self.holdout)
 
 
 class Digits(Subset):
@@ -80,7 +87,7 @@ class Stamped(Source):
         return stamped(self.classes, self.size, self.train, self.test)
 
 
-class Images(Subset):
+class Images(Stored):
     kind: Literal["images"]
     path: Folder
     size: Annotated[int, Field(gt=0, le=1024)] = 32
@@ -93,7 +100,21 @@ class Images(Subset):
     def load(self, files: list[Path]) -> "Dataset":
         from infocurve.data.images import own_images
 
-        return own_images(self.path, files, self.size, self.channels, self.test_share, self.train, self.test)
+        chosen = Selection(self.train, self.test, self.holdout)
+        return own_images(self.path, files, self.size, self.channels, self.test_share, chosen)
+
+
+class Arrays(Stored):
+    kind: Literal["arrays"]
+    path: File
+
+    def files(self, data_dir: Path | None, downloads: Path) -> list[Path]:
+        return [self.path]
+
+    def load(self, files: list[Path]) -> "Dataset":
+        from infocurve.data.arrays import own_arrays
+
+        return own_arrays(files[0], Selection(self.train, self.test, self.holdout))
 
 
 class Table(Source):
@@ -108,6 +129,13 @@ class Table(Source):
     decimal: Literal[".", ","] | None = None
     sheet: str | None = None
     match_case: bool = False
+    noisy_label: str | None = optional(None)  # the experiment makes it a level of its noise
+
+    @model_validator(mode="after")
+    def _two_columns(self) -> Self:
+        if self.noisy_label == self.label:
+            raise ValueError("noisy_label must be another column than label, which has the clean labels")
+        return self
 
     def files(self, data_dir: Path | None, downloads: Path) -> list[Path]:
         return [self.path]
@@ -118,7 +146,7 @@ class Table(Source):
         return table(
             files,
             self.label,
-            self.drop,
+            [*self.drop, self.noisy_label] if self.noisy_label else self.drop,
             self.categorical,
             self.missing,
             self.test_share,
@@ -129,7 +157,9 @@ class Table(Source):
         )
 
 
-Data = Annotated[Spirals | Published | Digits | Stamped | Images | Table, Field(discriminator="kind")]
+Data = Annotated[
+    Spirals | Published | Digits | Stamped | Images | Arrays | Table, Field(discriminator="kind")
+]
 
 
 class TeacherPrior(Section):

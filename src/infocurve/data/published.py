@@ -13,6 +13,7 @@ from tqdm import tqdm
 from infocurve.data.dataset import Dataset
 from infocurve.data.images import Part, image_dataset, read_arrays
 from infocurve.data.sources import published_files
+from infocurve.data.split import Selection
 from infocurve.errors import InputError
 from infocurve.storage.atomic import atomic
 
@@ -20,7 +21,12 @@ TIMEOUT_SECONDS = 60  # of silence
 
 
 def published(
-    name: str, files: list[Path], train: int | None, test: int | None, channels: int | None
+    name: str,
+    files: list[Path],
+    train: int | None,
+    test: int | None,
+    channels: int | None,
+    holdout: float | None = None,
 ) -> Dataset:
     if files[0].is_dir() and not (files := published_files(name, folder := files[0])):
         raise InputError(f"{folder} does not hold {name}. Delete it, and it is downloaded again.")
@@ -30,7 +36,7 @@ def published(
         parts = _read_cifar(name, files[0].parents[1])
     else:
         parts = read_arrays(files)
-    return image_dataset(parts, train, test, channels, source=files[0].parent)
+    return image_dataset(parts, Selection(train, test, holdout), channels, source=files[0].parent)
 
 
 def _torchvision_set(name: str) -> Any:

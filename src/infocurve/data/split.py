@@ -1,6 +1,7 @@
 """Splits that keep the class balance, in an order whose every prefix keeps it too."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,3 +34,21 @@ def fitted_examples(examples: int, validation: float) -> int:
     if fitted < 1:
         raise InputError(f"a validation share of {validation} leaves none of {examples} rows to train on.")
     return fitted
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which of a source's rows a data set takes."""
+
+    train: int | None = None
+    test: int | None = None
+    holdout: float | None = None  # the share of the training rows that stands in for the test rows
+
+    def rows(self, labels: NDArray, training_rows: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """`labels` has the source's training rows, and then its test rows."""
+        own, others = labels[:training_rows], labels[training_rows:]
+        if self.holdout:
+            train, test = split(own, self.holdout)
+        else:
+            train, test = balanced_order(own), training_rows + balanced_order(others)
+        return train[: self.train], test[: self.test]

@@ -2,18 +2,28 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from infocurve.data.dataset import Dataset, check_size
+from infocurve.data.encoding import Category, Number, TableEncoding
 from infocurve.data.split import split
-from infocurve.data.table_cells import as_numbers, first_row, is_missing, is_text, one_spelling, stripped
+from infocurve.data.table_cells import (
+    as_numbers,
+    first_row,
+    is_missing,
+    is_text,
+    one_spelling,
+    positions,
+    stripped,
+)
 from infocurve.errors import InputError
-from infocurve.logs.cells import with_decimal_point
+from infocurve.logs.cells import as_text, with_decimal_point
 from infocurve.logs.columns import PADDING, column_name
 from infocurve.logs.text import WORKBOOKS, read_text_table
 from infocurve.storage.parquet import read_table
@@ -67,18 +77,72 @@ def table(
         name: one_spelling(cells[name], match_case, path) for name in features if name in categorical
     }
     check_size(len(cells) * sum(1 if name in numbers else values[name].nunique() for name in features), path)
-    x = np.column_stack(
-        [
-            _standardised(cells[name], numbers[name], train, missing, path)
-            if name in numbers
-            else _one_hot(values[name], path)
-            for name in features
-        ]
-    )
+    columns: list[Number | Category] = []
+    x = []
+    for name in features:
+        if name in numbers:
+            _check_numbers(
+                cells[name],
+                numbers[name],
+                missing != "refuse" and numbers[name].iloc[train].notna().any(),
+                path,
+            )
+            columns.append(number := _summary(name, numbers[name], train))
+            x.append(_standardised(numbers[name], number))
+        else:
+            dummies = _one_hot(values[name], path)
+            columns.append(Category(name=name, values=[*map(as_text, dummies.columns)]))
+            x.append(dummies.to_numpy(np.float32))
     for name in features:
         if name not in keep:
             _check_for_leak(name, values[name], name in numbers, labels, path)
-    return Dataset(x[train], labels[train], x[test], labels[test], names)
+    encoding = TableEncoding(
+        columns=columns, fills_missing=missing != "refuse", decimal=decimal, match_case=match_case
+    )
+    inputs, source_rows = np.column_stack(x), np.array([len(labels), 0])
+    return Dataset(
+        inputs[train],
+        labels[train],
+        inputs[test],
+        labels[test],
+        names,
+        train,
+        test,
+        source_rows,
+        encoding.model_dump_json(),
+    )
+
+
+def encode(rows: Any, encoding: TableEncoding) -> NDArray[np.float32]:
+    """New rows: a file, a DataFrame, or one or more mappings. Columns are found by name."""
+    first = encoding.columns[0].name
+    if isinstance(rows, str | Path):
+        path, cells = Path(rows), _read(Path(rows), first, None)
+    else:
+        is_one = isinstance(rows, pd.Series) or (
+            isinstance(rows, Mapping) and all(np.ndim(v) == 0 for v in rows.values())
+        )
+        path = Path("the rows")
+        cells = _tidied(pd.DataFrame([rows] if is_one else rows), path)
+    if absent := [column.name for column in encoding.columns if column.name not in cells]:
+        raise InputError(f"{path}: there is no column {absent[0]!r} (found: {', '.join(cells.columns)}).")
+    numeric = [column.name for column in encoding.columns if isinstance(column, Number)]
+    numbers, x = as_numbers(cells[numeric], encoding.decimal, path), []
+    for column in encoding.columns:
+        own = cells[column.name]
+        if isinstance(column, Number):
+            _check_numbers(own, numbers[column.name], encoding.fills_missing, path)
+            x.append(_standardised(numbers[column.name], column))
+            continue
+        found = positions(own, column.values, encoding.match_case)
+        if (new := own.notna() & (found < 0)).any():
+            warnings.warn(
+                f"{path}: column {column.name!r} has {own[new].iloc[0]!r}, which training never saw. It"
+                " counts as empty.",
+                stacklevel=1,
+            )
+        x.append((found[:, None] == np.arange(len(column.values))).astype(np.float32))
+    return np.column_stack(x)
 
 
 def _read(path: Path, label: str, sheet: str | None) -> pd.DataFrame:
@@ -86,7 +150,11 @@ def _read(path: Path, label: str, sheet: str | None) -> pd.DataFrame:
         raise InputError(f"data.sheet is set, but {path} is not an Excel workbook.")
     if path.suffix.lower() not in {".parquet", ".pq"}:
         return read_text_table(path, [label], sheet)
-    cells: pd.DataFrame = read_table(path).to_pandas().reset_index(drop=True).rename(columns=column_name)
+    return _tidied(read_table(path).to_pandas(), path)
+
+
+def _tidied(cells: pd.DataFrame, path: Path) -> pd.DataFrame:
+    cells = cells.reset_index(drop=True).rename(columns=column_name)
     if len(repeated := cells.columns[cells.columns.duplicated()]):
         raise InputError(f"{path} has more than one column named {repeated[0]!r}. Rename one of them.")
     return pd.DataFrame({name: stripped(column) for name, column in cells.items()})
@@ -164,9 +232,7 @@ def _classes(column: pd.Series, path: Path) -> tuple[NDArray, NDArray]:
     return values.astype(str), labels
 
 
-def _standardised(
-    column: pd.Series, numbers: pd.Series, train: NDArray, missing: str, path: Path
-) -> NDArray[np.float32]:
+def _check_numbers(column: pd.Series, numbers: pd.Series, may_be_missing: bool, path: Path) -> None:
     text = column.notna() & ~np.isfinite(numbers)
     if text.any() and (text := text & ~is_missing(column)).any():
         raise InputError(
@@ -174,22 +240,31 @@ def _standardised(
             " Save numbers like 1234.5, without units. A column that isn't numbers goes under"
             " data.categorical or data.drop."
         )
-    if numbers.isna().any() and (missing == "refuse" or numbers.iloc[train].isna().all()):
+    if numbers.isna().any() and not may_be_missing:
         raise InputError(
             f"{path}: column {column.name!r} has {numbers.isna().sum()} missing cells, the first in"
             f" {first_row(numbers.isna())}. Set data.missing: median to fill them, or list it under"
             " data.drop."
         )
-    values = numbers.fillna(numbers.iloc[train].median()).to_numpy()
+
+
+def _summary(name: str, numbers: pd.Series, train: NDArray) -> Number:
+    median = numbers.iloc[train].median()
+    values = numbers.iloc[train].fillna(median).to_numpy()
     # A constant column's deviation is rounding error, not zero.
-    deviation = values[train].std() if np.ptp(values[train]) else 1
-    return np.asarray((values - values[train].mean()) / deviation, dtype=np.float32)
+    return Number(
+        name=name, mean=values.mean(), deviation=values.std() if np.ptp(values) else 1, median=median
+    )
 
 
-def _one_hot(column: pd.Series, path: Path) -> NDArray[np.float32]:
+def _standardised(numbers: pd.Series, column: Number) -> NDArray[np.float32]:
+    return ((numbers.fillna(column.median) - column.mean) / column.deviation).to_numpy(np.float32)
+
+
+def _one_hot(column: pd.Series, path: Path) -> pd.DataFrame:
     """An empty cell is all zeros."""
     if (count := column.nunique()) > MAX_CATEGORIES:
         raise InputError(
             f"{path}: column {column.name!r} has {count:,} values; the limit is {MAX_CATEGORIES:,}."
         )
-    return pd.get_dummies(column).to_numpy(np.float32)
+    return pd.get_dummies(column)

@@ -4,10 +4,12 @@ import re
 import warnings
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from infocurve.errors import InputError
-from infocurve.logs.cells import YES_OR_NO, as_class, likeness
+from infocurve.logs.cells import YES_OR_NO, as_class, as_text, likeness
 
 _MISSING = ["na", "n/a", "nan", "null", "none", "?", "#n/a"]  # in a column of numbers
 _SPACE = "[ '’\u00a0\u202f]"
@@ -150,6 +152,19 @@ def one_spelling(column: pd.Series, match_case: bool, path: Path) -> pd.Series:
             stacklevel=1,
         )
     return column.map(spelling)
+
+
+def positions(cells: pd.Series, names: list[str], match_case: bool = False) -> NDArray[np.int64]:
+    """Where each cell is among known names, or −1. The exact name wins over another spelling of it."""
+    spellings = [str, _identity, *([] if match_case else [likeness])]
+    known = [{spell(name): position for position, name in enumerate(names)} for spell in spellings]
+
+    def find(text: str) -> int:
+        found = (table.get(spell(text)) for spell, table in zip(spellings, known, strict=True))
+        return next((position for position in found if position is not None), -1)
+
+    codes, distinct = pd.factorize(cells)
+    return np.array([*(find(as_text(cell)) for cell in distinct), -1])[codes]
 
 
 def _identity(text: str) -> int | str:

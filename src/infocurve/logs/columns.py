@@ -108,7 +108,7 @@ class Columns:
         names = [column_name(name) for name in written]
         usual = {role: [role] for role in ROLES} | {"step": ["step", "epoch"]}
         if {"experiment", "noise"} <= set(names):
-            usual |= {"experiment": ["experiment"], "noise": ["noise"]}
+            usual |= {name: [name] for name in ("experiment", "noise", "noise_kind")}
         free = set(names) - set(self.chosen.values())
         scores = self._scores(written, names)
         roles = {}

@@ -19,7 +19,7 @@ _IDENTITY = ["experiment", "noise", "run", "step", "rank"]
 
 def read_eigenvalues(path: Path) -> pd.DataFrame:
     """The log in the columns of `EIGENVALUES`, in order. Only `step`, `rank` and `value` must be there."""
-    log = _read(path)
+    log = kinds_apart(_read(path))
     if missing := [name for name in _REQUIRED if name not in log]:
         raise InputError(
             f"{path} has no column {missing[0]!r} (found: {', '.join(log.columns)}). Is it a tracker's log?"
@@ -35,6 +35,16 @@ def read_eigenvalues(path: Path) -> pd.DataFrame:
     if (log.groupby(_IDENTITY[:-1], dropna=False)["rank"].min() != 1).any():
         raise InputError(f"{path} has a step whose ranks don't start at 1, the largest eigenvalue.")
     return log.sort_values(_IDENTITY, ignore_index=True)
+
+
+def kinds_apart(log: pd.DataFrame) -> pd.DataFrame:
+    """The workflow's runs under noise that is not symmetric count as experiments of their own."""
+    if not {"experiment", "noise_kind"} <= set(log):
+        return log
+    kind = log["noise_kind"].fillna("symmetric")
+    return log.assign(
+        experiment=log["experiment"].where(kind == "symmetric", log["experiment"] + ", " + kind)
+    )
 
 
 def _read(path: Path) -> pd.DataFrame:

@@ -32,7 +32,7 @@ from infocurve.logs.formats import ONE_ROW_EACH
 from infocurve.logs.sources import FILE, Source, batches
 
 MAX_POINTS = 250_000
-SERIES_KEYS = ("experiment", "noise", "run", "split")
+SERIES_KEYS = ("experiment", "noise", "noise_kind", "run", "split")
 # Arrow cannot take rows from string views, or compare half floats.
 _WORKABLE = {pa.string_view(): pa.string(), pa.float16(): pa.float32()}
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d\d0")
@@ -111,7 +111,10 @@ class Points:
             steps, key=lambda row: [natural_order(v) if isinstance(v, str) else v for v in row]
         ):
             ordered = dict(sorted(steps[values].items()))
-            series.append(Series(dict(zip(keys, values, strict=True)), list(ordered), list(ordered.values())))
+            named = dict(
+                pair for pair in zip(keys, values, strict=True) if pair != ("noise_kind", "symmetric")
+            )
+            series.append(Series(named, list(ordered), list(ordered.values())))
         return series
 
     def _check(self) -> None:

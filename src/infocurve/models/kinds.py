@@ -1,13 +1,14 @@
 """The kinds of `model:` in a config. The planner imports this module, so torch waits until one is built."""
 
 import inspect
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
-from pydantic import Discriminator, Field, PositiveFloat, PositiveInt, Tag, model_validator
+from pydantic import Discriminator, Field, PositiveFloat, PositiveInt, Tag, field_validator, model_validator
 
 from infocurve.errors import InputError
 from infocurve.own_code import resolve
-from infocurve.section import Arguments, Reference, Section
+from infocurve.section import AT_HOME, Arguments, Reference, Section, kind_or_reference
 from infocurve.seeds import Stream, seed
 
 if TYPE_CHECKING:
@@ -18,6 +19,8 @@ Shape = tuple[int, ...]
 
 
 class Architecture(Section):
+    scales_images: ClassVar[bool] = False  # itself; or else they come standardised by the training set
+
     def build(self, run: int, shape: Shape, outputs: int) -> "nn.Module":
         """The run's initial network, on the CPU, for inputs of this shape."""
         import torch
@@ -27,6 +30,10 @@ class Architecture(Section):
 
     def network(self, shape: Shape, outputs: int) -> "nn.Module":
         raise NotImplementedError
+
+    def anchored(self) -> Self:
+        """With paths that hold in any working folder."""
+        return self
 
 
 class Mlp(Architecture):
@@ -95,17 +102,51 @@ class Factory(Architecture):
         return module
 
 
-def _kind(model: Any) -> str:
-    kind = model.get("kind") if isinstance(model, dict) else getattr(model, "kind", None)
-    return "module:factory" if ":" in str(kind) else str(kind)
+class Pretrained(Architecture):
+    """A timm or Hugging Face image model under a new last layer. The planner gives a named one its `path`."""
+
+    scales_images = True
+
+    kind: Literal["pretrained"]
+    name: Annotated[str, Field(pattern=r"^\w[\w.-]*(/\w[\w.-]*)?$")] | None = None
+    path: Annotated[Path, AT_HOME] | None = None
+    size: PositiveInt | None = None
+    frozen: bool = False
+    hidden: list[PositiveInt] = []
+
+    @field_validator("name")
+    @classmethod
+    def _a_bare_name_is_timms(cls, name: str | None) -> str | None:
+        return name if name is None or "/" in name else f"timm/{name}"
+
+    @property
+    def head(self) -> Mlp:
+        """What is trained on a frozen model's features."""
+        return Mlp(kind="mlp", hidden=self.hidden)
+
+    def anchored(self) -> Self:
+        return self.model_copy(update={"path": self.path and self.path.absolute()})
+
+    def backbone(self) -> "nn.Module":
+        from infocurve.models.pretrained import Backbone, fetched
+
+        # A run's folder may have been moved away from its downloads.
+        moved = self.name and not (self.path and self.path.is_dir())
+        return Backbone(fetched(str(self.name)) if moved else Path(str(self.path)), self.size)
+
+    def network(self, shape: Shape, outputs: int) -> "nn.Module":
+        from infocurve.models.pretrained import with_head
+
+        return with_head(self.backbone(), shape, outputs)
 
 
 Model = Annotated[
     Annotated[Mlp, Tag("mlp")]
     | Annotated[LeNet, Tag("lenet5")]
     | Annotated[DenseNet, Tag("densenet")]
+    | Annotated[Pretrained, Tag("pretrained")]
     | Annotated[Factory, Tag("module:factory")],
-    Discriminator(_kind),
+    Discriminator(kind_or_reference),
 ]
 
 

@@ -13,6 +13,7 @@ class Call:
     device: str | None  # None for a job without torch
     checkpoint_seconds: float
     jobs_per_gpu: int
+    workers: int
 
     @classmethod
     def of(cls, snakemake: Any) -> Self:
@@ -25,6 +26,7 @@ class Call:
             resources.get("device"),
             resources.get("checkpoint_seconds", 300),
             resources.get("jobs_per_gpu", 1),
+            resources.get("workers", 0),
         )
 
 

@@ -11,9 +11,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import Field, PlainSerializer, PlainValidator
 
 from infocurve.config.schema import ClassifierCurvature, Entry, Estimator, Settings, StudentCurvature
+from infocurve.data.dataset import Dataset
 from infocurve.data.kinds import Data, TeacherPrior
+from infocurve.models.kinds import Pretrained
 from infocurve.section import Section
 from infocurve.training.blocks import ClassifierBlock, Site, StudentBlock
+from infocurve.training.noise import Noise
 
 if TYPE_CHECKING:
     from infocurve.studies.figures import Plot
@@ -40,7 +43,8 @@ class Files:
 
     @property
     def all(self) -> list[Path]:
-        return [path for name in sorted(self.named) for path in self.named[name]]
+        """Without the input `after`, which a job only waits for."""
+        return [path for name in sorted(self.named.keys() - {"after"}) for path in self.named[name]]
 
 
 class Job(Section):
@@ -67,6 +71,40 @@ class MakeDataset(Job):
         self.data.load(inputs.many("files")).save(outputs["data"])
 
 
+class FetchModel(Job):
+    kind: Literal["fetch_model"] = "fetch_model"
+    name: str
+
+    def run(self, inputs: Files, outputs: Files, site: Site) -> None:
+        from infocurve.models.pretrained import copy_from_hub
+
+        copy_from_hub(self.name, outputs["folder"])
+
+
+class MakeFeatures(Job):
+    kind: Literal["make_features"] = "make_features"
+    model: Pretrained
+    source: str  # the images' data set
+
+    def run(self, inputs: Files, outputs: Files, site: Site) -> None:
+        from infocurve.training.features import make_features
+
+        make_features(self.model, inputs["data"], outputs["data"], site.device)
+
+
+class CheckNoise(Job):
+    kind: Literal["check_noise"] = "check_noise"
+    noise: list[Noise]
+
+    def run(self, inputs: Files, outputs: Files, site: Site) -> None:
+        from infocurve.storage.atomic import atomic
+
+        dataset = Dataset.load(inputs["data"])
+        lines = [f"{noise.folder}: {noise.draw(dataset, [0]).rate:.2%} wrong\n" for noise in self.noise]
+        with atomic(outputs["rates"]) as scratch:
+            scratch.write_text("".join(lines), encoding="utf-8")
+
+
 class WriteShards(Job):
     kind: Literal["write_shards"] = "write_shards"
     teacher: TeacherPrior
@@ -86,9 +124,8 @@ class TrainClassifiers(Job):
     def run(self, inputs: Files, outputs: Files, site: Site) -> None:
         from infocurve.training.classifiers import train_classifiers
 
-        train_classifiers(
-            self.block, inputs["data"], outputs["predictions"], outputs["losses"], outputs["weights"], site
-        )
+        logs = outputs["predictions"], outputs["losses"], outputs["weights"], outputs["transitions"]
+        train_classifiers(self.block, inputs["data"], *logs, site)
 
 
 class TrainStudents(Job):
@@ -176,12 +213,13 @@ class AggregatePlane(Job):
 
     def run(self, inputs: Files, outputs: Files, site: Site) -> None:
         from infocurve.storage.parquet import concatenate, gather, write_table
-        from infocurve.storage.schemas import CONFUSIONS, TRAJECTORY
+        from infocurve.storage.schemas import CONFUSIONS, TRAJECTORY, TRANSITIONS
         from infocurve.studies.plane.trajectories import flag_endings
 
         trajectories = gather(inputs.many("trajectories"), TRAJECTORY).to_pandas()
         write_table(flag_endings(trajectories, self.converged_below), outputs["trajectories"])
         concatenate(inputs.many("confusions"), outputs["confusions"], CONFUSIONS)
+        concatenate(inputs.many("transitions"), outputs["transitions"], TRANSITIONS)
 
 
 class AggregateCurvature(Job):
@@ -189,13 +227,13 @@ class AggregateCurvature(Job):
 
     def run(self, inputs: Files, outputs: Files, site: Site) -> None:
         from infocurve.storage.parquet import concatenate, gather, write_table
-        from infocurve.storage.schemas import EIGENVALUES, ENTROPIES, STEPS
+        from infocurve.storage.schemas import ENTROPIES, STEPS, WORKFLOW_EIGENVALUES
         from infocurve.studies.curvature.runs import SWITCHES, summarise_runs
 
         steps, switches = gather(inputs.many("steps"), STEPS), gather(inputs.many("losses"), SWITCHES)
         write_table(steps, outputs["steps"])
         write_table(summarise_runs(steps.to_pandas(), switches.to_pandas()), outputs["runs"])
-        concatenate(inputs.many("eigenvalues"), outputs["eigenvalues"], EIGENVALUES)
+        concatenate(inputs.many("eigenvalues"), outputs["eigenvalues"], WORKFLOW_EIGENVALUES)
         concatenate(inputs.many("entropies"), outputs["entropies"], ENTROPIES)
 
 
@@ -287,6 +325,9 @@ class WriteReport(Job):
 AnyJob = Annotated[
     Download
     | MakeDataset
+    | FetchModel
+    | MakeFeatures
+    | CheckNoise
     | WriteShards
     | TrainClassifiers
     | TrainStudents

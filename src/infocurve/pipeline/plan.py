@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,13 +11,14 @@ from infocurve.config.schema import Classification, Entry, TeacherStudent
 from infocurve.data.kinds import TeacherPrior
 from infocurve.digests import content_digest, digest
 from infocurve.errors import InputError
-from infocurve.models.kinds import Factory
+from infocurve.models.kinds import Model, Pretrained
 from infocurve.own_code import check_reference
 from infocurve.pipeline import jobs
+from infocurve.pipeline.freshness import Record
 from infocurve.training.blocks import AnyModule, ClassifierBlock, StudentBlock, back_ends
-from infocurve.training.noise import Symmetric
+from infocurve.training.noise import Matrix, Noise, Symmetric
 
-# A group of experiments is aggregated into one folder. Each experiment is also a group by itself.
+# A group of experiments is aggregated into one folder. Each experiment is also a group, as is each sweep.
 GROUPS = {"": "all_figures", "controls/": "report"}
 
 Given = TypeVar("Given")
@@ -47,17 +48,86 @@ class Plan:
         self.raw_files = {
             name: data.files(self.settings.data_dir, self.downloads) for name, data in self.datasets.items()
         }
-        for experiment in self.classifiers.values():
-            if isinstance(experiment.model, Factory):
-                check_reference(experiment.model.kind)
+        # A frozen backbone's features are a data set of their own, whatever is trained on them.
+        self._feature_names: dict[str, str] = {}
+        self.features: dict[str, tuple[Path, Pretrained]] = {}
+        for name, experiment in self.classifiers.items():
+            recipe = experiment.training
+            for part in experiment.model, recipe.loss, recipe.optimizer, recipe.scheduler, *recipe.augment:
+                if part and ":" in part.kind:
+                    check_reference(part.kind)
+            if experiment.backbone:
+                backbone = experiment.backbone.model_copy(update={"hidden": []})
+                own = f"features_{digest([self._dataset_names[name], backbone.model_dump_json()])[:8]}"
+                self._feature_names[name], self.features[own] = (
+                    own,
+                    (self.source(name), self._located(backbone)),
+                )
+        self._selected = dict.fromkeys(config.selected())
+        self._selected_checks = self._checks(self._selected)
 
     def members(self, group: str) -> list[str]:
         if group in GROUPS:
             return [name for name, e in self.config.experiments.items() if e.target == GROUPS[group]]
-        return [group.split("/")[1]]
+        name = group.split("/")[1]
+        if name in self.config.experiments:
+            return [name]
+        return [member for member, family in self.config.family.items() if family == name]
+
+    def source(self, experiment: str) -> Path:
+        return self.results / "datasets" / f"{self._dataset_names[experiment]}.npz"
 
     def dataset(self, experiment: str) -> Path:
-        return self.results / "datasets" / f"{self._dataset_names[experiment]}.npz"
+        """What is trained on: the source, or a frozen model's features of it."""
+        source = self.source(experiment)
+        return source.with_stem(self._feature_names.get(experiment, source.stem))
+
+    def trained_model(self, experiment: str) -> Model:
+        settings = self.classifiers[experiment]
+        if settings.backbone:
+            return settings.backbone.head
+        return self._located(settings.model) if isinstance(settings.model, Pretrained) else settings.model
+
+    def _located(self, model: Pretrained) -> Pretrained:
+        folder = self.downloads / "models" / str(model.name)
+        return model if model.path else model.model_copy(update={"path": folder})
+
+    def named_files(self, experiment: str, noise: str) -> list[Path]:
+        """What training reads beside its data set."""
+        model, loss = self.trained_model(experiment), self.classifiers[experiment].training.loss
+        folder = [model.path] if isinstance(model, Pretrained) and model.path else []
+        return [*self._noise(experiment, noise).files, *loss.files, *folder]
+
+    def noise_from_files(self, experiment: str) -> list[Noise]:
+        settings = self.classifiers[experiment]
+        corrections = [Matrix(kind="matrix", path=path) for path in settings.training.loss.files]
+        return [noise for noise in settings.levels.values() if noise.files] + corrections
+
+    def checks_before(self, experiment: str, noise: str, block: str) -> list[Path]:
+        """A new run waits until the label files of all that is selected have passed.
+
+        One that has been trained does not, or Snakemake would train it again whenever a check is made.
+        """
+        peers = self._selected_checks if experiment in self._selected else self._checks([experiment])
+        is_new = peers and not Record.of(
+            self.results / "runs" / experiment / noise / block / "losses.parquet"
+        )
+        return peers if is_new else []
+
+    def _checks(self, experiments: Iterable[str]) -> list[Path]:
+        """Of experiments that share their data and their files, as a sweep's do, one is checked."""
+        first: dict[tuple[Path, tuple[Noise, ...]], str] = {}
+        for name in experiments:
+            if name in self.classifiers and (noise := self.noise_from_files(name)):
+                first.setdefault((self.source(name), tuple(noise)), name)
+        return [self.results / "datasets/checked" / f"{name}.txt" for name in first.values()]
+
+    def _noise(self, experiment: str, folder: str) -> Noise:
+        levels = self.classifiers[experiment].levels
+        try:
+            return levels.get(folder) or Symmetric(rate=float(folder))
+        except ValueError as error:
+            raise InputError(f"config key experiments.{experiment}.noise has no {folder}.") from error
 
     def group_datasets(self, group: str) -> list[Path]:
         return [self.dataset(name) for name in self.members(group) if name in self.classifiers]
@@ -93,11 +163,11 @@ class Plan:
         return ClassifierBlock(
             experiment=name,
             runs=(runs.start, runs.stop),
-            model=experiment.model,
+            model=self.trained_model(name),
             recipe=experiment.training,
-            noise=Symmetric(rate=float(noise)),
+            noise=self._noise(name, noise),
             snapshots=experiment.curvature.steps if experiment.curvature else 1,
-            back_ends=back_ends(experiment.model, experiment.training),
+            back_ends=back_ends(self.trained_model(name), experiment.training),
         )
 
     def student_block(self, name: str, block: str) -> StudentBlock:
@@ -115,6 +185,10 @@ class Plan:
         top = os.path.commonpath(files) if files else ""
         layout = digest([str(file.relative_to(top)) for file in files])
         return jobs.MakeDataset(data=self.datasets[dataset], layout=layout)
+
+    def make_features(self, features: str) -> jobs.MakeFeatures:
+        source, model = self.features[features]
+        return jobs.MakeFeatures(model=model, source=source.stem)
 
     def write_shards(self, run: str) -> jobs.WriteShards:
         teachers = self.students[self.settings.shards.experiment].data
@@ -155,7 +229,7 @@ class Plan:
     def _tables(self, name: str) -> set[str]:
         curvature = self.config.experiments[name].curvature
         if name in self.classifiers:
-            return {"trajectory", "confusions", *(["eigenvalues"] if curvature else [])}
+            return {"trajectory", "confusions", "transitions", *(["eigenvalues"] if curvature else [])}
         exact = ["exact_steps"] if name == self.settings.shards.experiment else []
         return {"losses", "array_steps", *exact, *(["eigenvalues", "entropies"] if curvature else [])}
 
@@ -165,9 +239,7 @@ class Plan:
         alone = name in self.classifiers and AnyModule() in self.classifier_block(name, "0", "0-0").back_ends
         size = 1 if alone else self.settings.seeds_per_job
         levels = (
-            [f"{noise:.12g}/" for noise in experiment.noise]
-            if isinstance(experiment, Classification)
-            else [""]
+            [f"{folder}/" for folder in experiment.levels] if isinstance(experiment, Classification) else [""]
         )
         for level in levels:
             for first in range(0, experiment.runs, size):

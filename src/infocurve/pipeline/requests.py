@@ -85,6 +85,8 @@ class Requests:
                 )
             case jobs.WriteShards(teacher=teacher):
                 return Cost(2e-7 * 2**teacher.bits, 0, 7 * 2**teacher.bits)
+            case jobs.MakeFeatures():
+                return self._make_features(job)
             case jobs.MakeDataset(data=data):
                 extent = extent_of(
                     data, data.files(self._plan.settings.data_dir, self._plan.downloads), Path()
@@ -94,8 +96,10 @@ class Requests:
 
     def _sizes(self, experiment: str) -> tuple[Extent, Network]:
         settings, made = self._plan.classifiers[experiment], self._plan.dataset(experiment)
-        extent = extent_of(settings.data, self._plan.raw_files[made.stem], made)
-        return extent, network_of(settings.model, extent, self.measure_models and made.exists())
+        extent = extent_of(settings.data, self._plan.raw_files[self._plan.source(experiment).stem], made)
+        return extent, network_of(
+            self._plan.trained_model(experiment), extent, self.measure_models and made.exists()
+        )
 
     def _pass_seconds(self, network: Network, examples: float, batch: float, runs: int = 1) -> float:
         """Forward only. A gradient costs three of these, and a Hessian's product about eight."""
@@ -104,6 +108,16 @@ class Requests:
             examples * runs * each
             + math.ceil(examples / batch) * network.layers * self._speed.layer_seconds / 3
         )
+
+    def _make_features(self, job: jobs.MakeFeatures) -> Cost:
+        source = job.source
+        extent = extent_of(
+            self._plan.datasets[source],
+            self._plan.raw_files[source],
+            self._plan.results / "datasets" / f"{source}.npz",
+        )
+        network, examples = network_of(job.model, extent, measure=False), extent.train + extent.test
+        return Cost(self._pass_seconds(network, examples, 64), 256 * network.activations, 4_000 * examples)
 
     def _train_classifiers(self, block: ClassifierBlock) -> Cost:
         (extent, network), recipe, runs = self._sizes(block.experiment), block.recipe, len(block.seeds)

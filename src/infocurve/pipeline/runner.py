@@ -9,6 +9,7 @@ import sys
 import time
 import warnings
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -55,7 +56,7 @@ def answer(call: Call) -> int:
     # Importing torch makes a million lasting objects. Searching them for garbage takes a second a job.
     gc.set_threshold(200_000)
     _start_log(call.log)
-    site = Site(call.device or "cpu", call.checkpoint_seconds)
+    site = Site(call.device or "cpu", call.checkpoint_seconds, workers=call.workers)
     try:
         with nullcontext() if site.device == "cpu" else turn_on_a_gpu(call.jobs_per_gpu):
             started, order = time.monotonic(), Order.model_validate_json(call.order)
@@ -113,7 +114,7 @@ def carry_out(order: Order, inputs: Files, outputs: Files, site: Site) -> bool:
         return False
 
     with written_by(job.model_dump(mode="json") | {"code": code}):
-        job.run(inputs, outputs, Site(site.device, site.checkpoint_seconds, identity.key))
+        job.run(inputs, outputs, replace(site, identity=identity.key))
     own_files = own_code.used_files()
     for output in outputs.all:
         Record(identity=identity, own_files=own_files, content=str(content_digest(output))).write(output)

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from infocurve.data.kinds import Source, Table
-from infocurve.models.kinds import Architecture, DenseNet, Factory, LeNet, Mlp
+from infocurve.models.kinds import Architecture, DenseNet, Factory, LeNet, Mlp, Pretrained
 
 
 @dataclass(frozen=True)
@@ -110,6 +110,9 @@ def network_of(model: Architecture, extent: Extent, measure: bool) -> Network:
             return Network(80 * pixels, 1_100 * pixels, 16 * pixels, 12)
         case DenseNet():
             return _densenet(model, pixels)
+        case Pretrained():  # as large as a ResNet-50, on images of its own size
+            pixels = (model.size or 224) ** 2
+            return Network(2.5e7, 1.7e5 * pixels, 450 * pixels, 160)
         case Factory() if measure and (measured := _measured(model.model_dump_json(), extent)):
             return measured
     # Of a model that has not been measured, expect a ResNet-18 for images, and three wide layers for a table.

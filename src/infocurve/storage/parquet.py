@@ -124,8 +124,10 @@ def concatenate(paths: Iterable[Path], output: Path, schema: pa.Schema) -> None:
     """File to file, a block at a time."""
     with table_writer(output, schema) as writer:
         for path in paths:
-            writer.write_table(read_table(path, schema.names))
+            writer.write_table(gather([path], schema))
 
 
 def gather(paths: Iterable[Path], schema: pa.Schema) -> pa.Table:
-    return pa.concat_tables([schema.empty_table(), *(read_table(path, schema.names) for path in paths)])
+    """A column that a file lacks is null."""
+    tables = [schema.empty_table(), *(read_table(path, schema.names) for path in paths)]
+    return pa.concat_tables(tables, promote_options="default")

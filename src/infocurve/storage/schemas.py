@@ -4,12 +4,32 @@ import pyarrow as pa
 
 KEYS = [("experiment", pa.string()), ("noise", pa.float64()), ("run", pa.int32()), ("step", pa.int64())]
 
+NOISE_KIND = ("noise_kind", pa.string())  # last in its tables, so that no column has moved
+
 SHARD = pa.schema([("x", pa.uint32()), ("y_clean", pa.float32()), ("y", pa.float32())])
 
-PREDICTIONS = pa.schema([*KEYS, ("y_true", pa.int32()), ("y_pred", pa.int32()), ("y_clean", pa.int32())])
+PREDICTIONS = pa.schema(
+    [*KEYS, ("y_true", pa.int32()), ("y_pred", pa.int32()), ("y_clean", pa.int32()), NOISE_KIND]
+)
 
 CLASSIFIER_LOSSES = pa.schema(
-    [*KEYS, ("train_loss", pa.float64()), ("train_error", pa.float64()), ("validation_error", pa.float64())]
+    [
+        *KEYS,
+        ("train_loss", pa.float64()),
+        ("train_error", pa.float64()),
+        ("validation_error", pa.float64()),
+        NOISE_KIND,
+    ]
+)
+
+# The cells whose count is above zero.
+TRANSITIONS = pa.schema(
+    [
+        *KEYS[:3],
+        ("part", pa.string()),
+        *((name, pa.int32()) for name in ("y_clean", "y_true", "count", "memorised")),
+        NOISE_KIND,
+    ]
 )
 
 STUDENT_LOSSES = pa.schema(
@@ -35,11 +55,14 @@ TRAJECTORY = pa.schema(
         *_numbers("error", "fano_gap"),
         *_numbers("h_pred_given_clean", "h_clean_given_pred", "error_clean", "fano_gap_clean"),
         *_numbers("noise_rate", "train_loss", "train_error", "validation_error"),
+        NOISE_KIND,
     ]
 )
 
 # The cells in which either count is above zero.
-CONFUSIONS = pa.schema([*KEYS, *((name, pa.int32()) for name in ("label", "y_pred", "count", "count_clean"))])
+CONFUSIONS = pa.schema(
+    [*KEYS, *((name, pa.int32()) for name in ("label", "y_pred", "count", "count_clean")), NOISE_KIND]
+)
 
 STEPS = pa.schema(
     [
@@ -78,3 +101,5 @@ EIGENVALUES = pa.schema(
         ("submanifold_entropy", pa.float64()),  # the step's, repeated on each of its rows
     ]
 )
+
+WORKFLOW_EIGENVALUES = pa.schema([*EIGENVALUES, NOISE_KIND])  # a student's kind is null

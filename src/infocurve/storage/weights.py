@@ -1,7 +1,8 @@
 """Weight snapshots: a row for each run and step, whose `weights` holds the state dict, each tensor flat."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,11 +14,16 @@ from infocurve.storage.schemas import KEYS
 Tensors = dict[str, NDArray]
 
 
-def write_weights(path: str | Path, runs: Iterator[tuple[pa.Table, Tensors]], device: str) -> None:
+def write_weights(
+    path: str | Path,
+    runs: Iterator[tuple[pa.Table, Tensors]],
+    device: str,
+    parameters: Mapping[str, Any] | None = None,
+) -> None:
     """For each run: its rows' keys, and each tensor stacked over those rows. A run is one row group."""
     tables = (_as_table(keys, tensors) for keys, tensors in runs)
     first = next(tables)
-    with table_writer(path, first.schema, device=device, use_dictionary=False) as writer:
+    with table_writer(path, first.schema, parameters, device, use_dictionary=False) as writer:
         writer.write_table(first, len(first))
         for table in tables:
             writer.write_table(table, len(table))

@@ -13,6 +13,7 @@ import pyarrow as pa
 from infocurve.config.schema import Classification, Entry, TeacherStudent
 from infocurve.data.split import fitted_examples
 from infocurve.plane.coordinates import small_sample_warning
+from infocurve.training.noise import AtRate
 
 log = logging.getLogger(__name__)
 
@@ -72,12 +73,13 @@ def _classifier(experiment: Classification, dataset: Path) -> dict[str, Any]:
         classes, train, test = (len(stored[name]) for name in ("class_names", "y_train", "y_test"))
         balance = np.bincount(stored["y_test"], minlength=classes) / test
     recipe = experiment.training
+    rates = [noise.rate for noise in experiment.levels.values() if isinstance(noise, AtRate)]
     batches = math.ceil(fitted_examples(train, recipe.validation) / recipe.batch_size)
     return {
         "study": "plane",
         "model": experiment.model.kind,
         "activation": getattr(experiment.model, "activation", None),
-        "optimizer": recipe.optimizer,
+        "optimizer": recipe.optimizer.name,
         "l1": recipe.l1,
         "converged_below": experiment.converged_below,
         "classes": classes,
@@ -86,8 +88,8 @@ def _classifier(experiment: Classification, dataset: Path) -> dict[str, Any]:
         "train_size": train,
         "test_size": test,
         "steps": batches * recipe.epochs,
-        "noise_low": min(experiment.noise),
-        "noise_high": max(experiment.noise),
+        "noise_low": min(rates, default=None),
+        "noise_high": max(rates, default=None),
     }
 
 

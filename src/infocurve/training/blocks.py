@@ -9,12 +9,14 @@ from pydantic import Field
 from infocurve.data.kinds import Teachers
 from infocurve.models.kinds import Architecture, Mlp, Model, Student
 from infocurve.section import Section
-from infocurve.training.losses import CrossEntropy
-from infocurve.training.noise import Symmetric
+from infocurve.training.noise import Noise
 from infocurve.training.recipe import Descent, Recipe
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
+
+    from infocurve.training.inputs import Inputs
+    from infocurve.training.objectives import Task
 
 _FEW_WEIGHTS = 2_000  # above this, a batched matrix product beats the compiled loops
 
@@ -38,6 +40,9 @@ class Networks(Protocol):
 
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
+    def close(self) -> None:
+        """End any process that it started."""
+
 
 class StackedWeights(Section):
     """Many MLPs at once, each layer one batched product, on any device."""
@@ -45,11 +50,11 @@ class StackedWeights(Section):
     kind: Literal["stacked"] = "stacked"
 
     def supports(self, model: Architecture, recipe: Recipe) -> bool:
-        return (
-            isinstance(model, Mlp) and isinstance(recipe.loss, CrossEntropy) and recipe.precision == "float32"
-        )
+        return isinstance(model, Mlp) and recipe.is_plain
 
-    def start(self, members: Sequence["nn.Module"], inputs: "Tensor", recipe: Recipe) -> Networks | None:
+    def start(
+        self, members: Sequence["nn.Module"], inputs: "Inputs", recipe: Recipe, task: "Task"
+    ) -> Networks | None:
         from infocurve.training.stacked import Ensemble
 
         return Ensemble(members, inputs, recipe)
@@ -63,11 +68,14 @@ class CompiledLoops(Section):
     def supports(self, model: Architecture, recipe: Recipe) -> bool:
         return StackedWeights().supports(model, recipe)
 
-    def start(self, members: Sequence["nn.Module"], inputs: "Tensor", recipe: Recipe) -> Networks | None:
+    def start(
+        self, members: Sequence["nn.Module"], inputs: "Inputs", recipe: Recipe, task: "Task"
+    ) -> Networks | None:
         from infocurve.training.stacked import CompiledEnsemble
 
         small = sum(parameter.numel() for parameter in members[0].parameters()) <= _FEW_WEIGHTS
-        return CompiledEnsemble(members, inputs, recipe) if small and inputs.is_cpu else None
+        suited = small and inputs.device.type == "cpu" and inputs.is_whole
+        return CompiledEnsemble(members, inputs, recipe) if suited else None
 
 
 class AnyModule(Section):
@@ -78,11 +86,13 @@ class AnyModule(Section):
     def supports(self, model: Architecture, recipe: Recipe) -> bool:
         return True
 
-    def start(self, members: Sequence["nn.Module"], inputs: "Tensor", recipe: Recipe) -> Networks | None:
+    def start(
+        self, members: Sequence["nn.Module"], inputs: "Inputs", recipe: Recipe, task: "Task"
+    ) -> Networks | None:
         from infocurve.training.module import Single
 
         (module,) = members
-        return Single(module, inputs, recipe)
+        return Single(module, inputs, recipe, task)
 
 
 BackEnd = Annotated[CompiledLoops | StackedWeights | AnyModule, Field(discriminator="kind")]
@@ -106,7 +116,7 @@ class Block(Section):
 class ClassifierBlock(Block):
     model: Model
     recipe: Recipe
-    noise: Symmetric
+    noise: Noise
     snapshots: int  # at how many of the logged steps the weights are kept
     back_ends: list[BackEnd]
 
@@ -124,3 +134,4 @@ class Site:
     device: str = "cpu"
     checkpoint_seconds: float = 300
     identity: str = ""  # of the job's settings, code and data: whose checkpoint may be continued
+    workers: int = 0  # processes that fetch and augment batches

@@ -1,7 +1,8 @@
 """Minibatch training of a block of classifiers on noisy labels, and the raw logs that it leaves."""
 
 import math
-from functools import cache
+from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -15,25 +16,15 @@ from infocurve.data.split import fitted_examples
 from infocurve.devices import choose_device, describe
 from infocurve.models.build import build_classifier
 from infocurve.schedule import logged_steps, thin
-from infocurve.seeds import Stream, seed
 from infocurve.storage.parquet import table_writer, tidy, write_table
-from infocurve.storage.schemas import CLASSIFIER_LOSSES, KEYS, PREDICTIONS
+from infocurve.storage.schemas import CLASSIFIER_LOSSES, KEYS, PREDICTIONS, TRANSITIONS
 from infocurve.storage.weights import write_weights
 from infocurve.training.blocks import ClassifierBlock, Site
 from infocurve.training.driver import Checkpoint, Records, drive
-
-_ORDER_GENERATOR = torch.Generator()
-
-
-def batch_order(run: int, epoch: int, examples: int) -> Tensor:
-    """A function of its arguments alone, so a checkpoint needs no state for it."""
-    _ORDER_GENERATOR.manual_seed(_order_seed(run) + epoch)
-    return torch.randperm(examples, generator=_ORDER_GENERATOR, dtype=torch.int32)
-
-
-@cache
-def _order_seed(run: int) -> int:
-    return seed(Stream.ORDER, run)
+from infocurve.training.inputs import Inputs, batch_order
+from infocurve.training.noise import realised_table
+from infocurve.training.objectives import Task
+from infocurve.training.trained import Blueprint
 
 
 class Classifiers:
@@ -43,15 +34,20 @@ class Classifiers:
         dataset: Dataset,
         device: torch.device,
         dtype: torch.dtype = torch.float32,
+        workers: int = 0,
     ) -> None:
         self.runs, self._recipe = block.seeds, block.recipe
-        self._x, self._x_test = (torch.from_numpy(x).to(device, dtype) for x in dataset.inputs())
-        labels = block.noise.labels(dataset.y_train, dataset.classes, Stream.TRAIN_NOISE, self.runs)
-        self._host_labels, self._labels = labels, torch.from_numpy(labels).to(device)
-        self._fitted = fitted_examples(len(self._x), self._recipe.validation)
+        self._on_gpu = device.type == "cuda"
+        self._x, self._x_test = Inputs.of(dataset, block.model, device, dtype)
+        self.scaling = self._x.scaling
+        self.labels, self._dataset = block.noise.draw(dataset, self.runs), dataset
+        self._labels = torch.from_numpy(self.labels.train).to(device)
+        self._fitted = fitted = fitted_examples(len(self._x), self._recipe.validation)
 
-        members = [build_classifier(block.model, run, self._x, dataset.classes) for run in self.runs]
-        started = (back_end.start(members, self._x, self._recipe) for back_end in block.back_ends)
+        members = [build_classifier(block.model, run, self._x[:2], dataset.classes) for run in self.runs]
+        own = self.labels.train[0, :fitted]
+        task = Task(self.runs[0], dataset, block.noise, own, self._validation_loss, workers)
+        started = (back_end.start(members, self._x, self._recipe, task) for back_end in block.back_ends)
         self.networks = next(filter(None, started))
 
         self._batches = math.ceil(self._fitted / self._recipe.batch_size)
@@ -73,18 +69,15 @@ class Classifiers:
     def observe(self, step: int) -> None:
         if step not in self._due:
             return
-        train_loss, train_error = self._score(
-            slice(min(self._fitted, self._recipe.loss_examples or self._fitted))
-        )
-        predictions = [
-            self.networks.logits(x).max(dim=1).indices for x in self._x_test.split(self.networks.chunk)
-        ]
+        scored = min(self._fitted, self._recipe.loss_examples or self._fitted)
+        train_loss, train_error = self._score(range(scored))
+        predictions = [self._predict(self._x_test[rows]) for rows in self._chunks(range(len(self._x_test)))]
         self.log.append(
             {
                 "y_pred": torch.cat(predictions, dim=1).short(),
                 "train_loss": train_loss,
                 "train_error": train_error,
-                "validation_error": self._score(slice(self._fitted, None))[1],
+                "validation_error": self._score(range(self._fitted, len(self._x)))[1],
             }
         )
         if step in self.snapshot_steps:
@@ -93,34 +86,66 @@ class Classifiers:
     def _shuffle(self, epoch: int) -> None:
         """Each run's rows in this epoch's order, and their labels: cheaper fetched now, run by run."""
         rows, labels = (
-            torch.empty(len(self.runs), self._fitted, dtype=dtype, pin_memory=self._x.is_cuda)
+            torch.empty(len(self.runs), self._fitted, dtype=dtype, pin_memory=self._on_gpu)
             for dtype in (torch.int32, torch.int16)
         )
         for run, known, own_rows, own_labels in zip(
-            self.runs, self._host_labels, rows.numpy(), labels.numpy(), strict=True
+            self.runs, self.labels.train, rows.numpy(), labels.numpy(), strict=True
         ):
             own_rows[:] = batch_order(run, epoch, self._fitted).numpy()
             own_labels[:] = known.take(own_rows)
         self._epoch = epoch
         self._shuffled = [part.to(self._x.device, non_blocking=True) for part in (rows, labels)]
 
-    def _score(self, rows: slice) -> tuple[Tensor, Tensor]:
+    def _chunks(self, rows: range) -> Iterator[slice]:
+        size = self.networks.chunk
+        return (slice(start, min(start + size, rows.stop)) for start in rows[::size])
+
+    def _predict(self, x: Tensor) -> Tensor:
+        return self.networks.logits(x).max(dim=1).indices
+
+    def _score(self, rows: range) -> tuple[Tensor, Tensor]:
         """Each run's plain mean cross-entropy and its error, on these noisy training rows; NaN on none."""
-        x, labels = self._x[rows], self._labels[:, rows]
-        loss, errors = self._x.new_zeros(2, len(self.runs), dtype=torch.float64)
-        for start in range(0, len(x), self.networks.chunk):
-            chunk = slice(start, start + self.networks.chunk)
-            logits, y = self.networks.logits(x[chunk]), labels[:, chunk].long()
+        loss, errors = self._labels.new_zeros(2, len(self.runs), dtype=torch.float64)
+        for chunk in self._chunks(rows):
+            logits, y = self.networks.logits(self._x[chunk]), self._labels[:, chunk].long()
             loss -= logits.log_softmax(dim=1).gather(1, y[:, None]).sum(dim=(1, 2))
             errors += (logits.max(dim=1).indices != y).sum(dim=1)
-        return loss / len(x), errors / len(x)
+        return loss / len(rows), errors / len(rows)
+
+    def _validation_loss(self) -> float:
+        return self._score(range(self._fitted, len(self._x)))[0].item()
+
+    def transitions(self) -> Iterator[dict[str, Any]]:
+        """Each run's realised noise, cell by cell, and how many of the wrong labels it now predicts."""
+        dataset, labels = self._dataset, self.labels.train
+        wrong, followed = labels != dataset.y_train, np.zeros(labels.shape, bool)
+        rows = np.flatnonzero(wrong.any(axis=0))
+        for some in (rows[chunk] for chunk in self._chunks(range(len(rows)))):
+            predicted = self._predict(self._x[torch.from_numpy(some).to(self._x.device)])
+            followed[:, some] = predicted.cpu().numpy() == labels[:, some]
+        on_test = self.log[-1]["y_pred"].cpu().numpy() == self.labels.test
+        fitted, held_out = np.s_[..., : self._fitted], np.s_[..., self._fitted :]
+        parts = {
+            "train": (dataset.y_train[fitted], labels[fitted], followed[fitted]),
+            "validation": (dataset.y_train[held_out], labels[held_out], followed[held_out]),
+            "test": (dataset.y_test, self.labels.test, on_test),
+        }
+        for member, run in enumerate(self.runs):
+            for part, (clean, given, matches) in parts.items():
+                counts = realised_table(clean, given[member], dataset.classes)
+                hits = matches[member] & (given[member] != clean)
+                memorised = realised_table(clean[hits], given[member][hits], dataset.classes)
+                y_clean, y_true = cells = counts.nonzero()
+                keys = {"run": run, "part": part, "y_clean": y_clean, "y_true": y_true}
+                yield keys | {"count": counts[cells], "memorised": memorised[cells]}
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "tensors": self.networks.tensors(),
             "networks": self.networks.state_dict(),
             "random": torch.get_rng_state(),
-            "cuda_random": torch.cuda.get_rng_state() if self._x.is_cuda else None,
+            "cuda_random": torch.cuda.get_rng_state() if self._on_gpu else None,
             "log": self.log.state_dict(),
             "snapshots": self.snapshots.state_dict(),
         }
@@ -130,26 +155,32 @@ class Classifiers:
             tensor.copy_(state["tensors"][name])
         self.networks.load_state_dict(state["networks"])
         torch.set_rng_state(state["random"])
-        if self._x.is_cuda and state["cuda_random"] is not None:
+        if self._on_gpu and state["cuda_random"] is not None:
             torch.cuda.set_rng_state(state["cuda_random"])
         self.log.load_state_dict(state["log"], self._x.device)
         self.snapshots.load_state_dict(state["snapshots"], self._x.device)
 
 
 def train_classifiers(
-    block: ClassifierBlock, data: Path, predictions: Path, losses: Path, weights: Path, site: Site
+    block: ClassifierBlock,
+    data: Path,
+    predictions: Path,
+    losses: Path,
+    weights: Path,
+    transitions: Path,
+    site: Site,
 ) -> None:
     chosen, dataset = choose_device(site.device), Dataset.load(data)
     checkpoint = Checkpoint(weights.with_name("checkpoint.bin"), site)
-    learner = Classifiers(block, dataset, chosen)
-    drive(learner, checkpoint)
+    learner = Classifiers(block, dataset, chosen, workers=site.workers)
+    with closing(learner.networks):
+        drive(learner, checkpoint)
 
-    keys = {"experiment": block.experiment, "noise": block.noise.rate}
+    keys = {"experiment": block.experiment, "noise": learner.labels.rate, "noise_kind": block.noise.tag}
     runs, steps, device = np.array(learner.runs)[:, None], np.array(learner.logged), describe(chosen)
     log, snapshots = learner.log.by_run(), learner.snapshots.by_run()
-    y_true = block.noise.labels(dataset.y_test, dataset.classes, Stream.TEST_NOISE, learner.runs)
     with table_writer(predictions, PREDICTIONS, device=device) as writer:
-        for run, labels, y_pred in zip(learner.runs, y_true, log.pop("y_pred"), strict=True):
+        for run, labels, y_pred in zip(learner.runs, learner.labels.test, log.pop("y_pred"), strict=True):
             columns = {"y_true": labels, "y_pred": y_pred, "y_clean": dataset.y_test}
             writer.write_table(tidy(PREDICTIONS, **keys, run=run, step=steps[:, None], **columns))
     write_table(tidy(CLASSIFIER_LOSSES, **keys, run=runs, step=steps, **log), losses, device=device)
@@ -160,5 +191,12 @@ def train_classifiers(
         )
         for member, run in enumerate(learner.runs)
     )
-    write_weights(weights, kept, device)
+    write_weights(
+        weights,
+        kept,
+        device,
+        {"classifier": Blueprint.of(block.model, dataset, learner.scaling).model_dump(mode="json")},
+    )
+    cells = pa.concat_tables(tidy(TRANSITIONS, **keys, **columns) for columns in learner.transitions())
+    write_table(cells.combine_chunks(), transitions, device=device)
     checkpoint.remove()

@@ -5,38 +5,79 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from infocurve.errors import InputError
+from infocurve.training.inputs import Batches, Inputs
+from infocurve.training.objectives import Task
 from infocurve.training.recipe import Recipe
+
+_CHUNK, _SMALL_INPUT = 250, 3 * 64 * 64
 
 
 class Single:
-    chunk = 250
-
-    def __init__(self, module: nn.Module, inputs: Tensor, recipe: Recipe) -> None:
-        self._module, self._inputs, self._recipe = module, inputs, recipe
+    def __init__(self, module: nn.Module, inputs: Inputs, recipe: Recipe, task: Task) -> None:
+        self._module, self._inputs, self._recipe, self._task = module, inputs, recipe, task
         self._trainable = [parameter for parameter in module.parameters() if parameter.requires_grad]
         if not self._trainable:
             raise InputError("the model has no parameter to train.")
         self._optimizer = recipe.optimizer_for(self._trainable)
+        self._objective = recipe.loss.start(task).to(inputs.device, inputs.dtype)
+        self._batches = Batches(
+            inputs, task.run, len(task.labels), recipe.batch_size, recipe.augment, task.workers
+        )
+        self._steps = self._batches.per_epoch * recipe.epochs
+        self._period = 1 if recipe.scheduler and recipe.scheduler.each_step else self._batches.per_epoch
+        self._scheduler = recipe.scheduler and recipe.scheduler.build(
+            self._optimizer, self._steps // self._period
+        )
+        # A pretrained model takes unscaled images, and may enlarge them.
+        large = inputs.stored[0].size > _SMALL_INPUT or (task.dataset.images and not inputs.scaling)
+        self.chunk = recipe.batch_size if large else _CHUNK
 
     def update(self, rows: Tensor, labels: Tensor, step: int, epoch: int) -> None:
         if not self._module.training:
             self._module.train()
+        x = self._batches.at(step, rows[0], self._steps - 1)
+
+        def loss_with_gradient() -> Any:
+            self._optimizer.zero_grad()
+            loss = self._objective(self._forward, x, labels[0], rows[0], step)
+            loss.backward()
+            for parameter in self._trainable:
+                if parameter.grad is not None:
+                    self._recipe.add_penalty(parameter.grad, parameter.data)
+            if self._recipe.l1 and isinstance(self._optimizer, torch.optim.LBFGS):  # which reads the value
+                return loss + self._recipe.l1 * sum(each.abs().sum() for each in self._trainable)
+            return loss
+
+        if self._recipe.min_rate and not self._scheduler:
+            for group in self._optimizer.param_groups:
+                group["lr"] = self._recipe.rate_in(epoch)
+        if isinstance(self._optimizer, torch.optim.LBFGS):
+            self._optimizer.step(loss_with_gradient)
+        else:
+            loss_with_gradient()
+            self._step()
+        if self._scheduler and (step + 1) % self._period == 0:
+            watches = isinstance(self._scheduler, ReduceLROnPlateau)
+            self._scheduler.step(*[self._task.validation_loss()] if watches else [])
+
+    def _step(self) -> None:
+        try:
+            self._optimizer.step()
+        except RuntimeError as error:
+            if "sparse" not in str(error).lower():
+                raise
+            raise InputError(f"training.optimizer does not suit this model's gradients: {error}") from error
+
+    def _forward(self, x: Tensor) -> Tensor:
         try:
             with self._precision():
-                logits = self._module(self._inputs.index_select(0, rows[0])).to(self._inputs.dtype)
+                logits: Tensor = self._module(x)
         except ValueError as error:  # batch norm's complaint about a batch of one
-            raise InputError(
-                f"the model refused a batch of {rows.shape[1]}: {error}. Change batch_size."
-            ) from error
-        self._optimizer.zero_grad()
-        self._recipe.loss(logits, labels[0]).backward()
-        for parameter in self._trainable:
-            if parameter.grad is not None:
-                self._recipe.add_penalty(parameter.grad, parameter.data)
-        self._optimizer.param_groups[0]["lr"] = self._recipe.rate_in(epoch)
-        self._optimizer.step()
+            raise InputError(f"the model refused a batch of {len(x)}: {error}. Change batch_size.") from error
+        return logits.to(self._inputs.dtype)
 
     def _precision(self) -> AbstractContextManager[Any]:
         """Of a training step's forward pass. Weights, the loss and everything that is logged stay float32."""
@@ -53,7 +94,15 @@ class Single:
         return {name: tensor[None] for name, tensor in self._module.state_dict().items()}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"optimizer": self._optimizer.state_dict()}
+        return {name: part.state_dict() for name, part in self._parts().items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._optimizer.load_state_dict(state["optimizer"])
+        for name, part in self._parts().items():
+            part.load_state_dict(state[name])
+
+    def close(self) -> None:
+        self._batches.close()
+
+    def _parts(self) -> dict[str, Any]:
+        parts = {"optimizer": self._optimizer, "objective": self._objective}
+        return parts | ({"scheduler": self._scheduler} if self._scheduler else {})

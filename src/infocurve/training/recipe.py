@@ -4,21 +4,35 @@ The planner imports this module, so torch waits until it is needed.
 """
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PlainSerializer,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from infocurve.section import Section, Share, optional
+from infocurve.training.components import Optimizer, Scheduler, Transform
 from infocurve.training.losses import CrossEntropy, Loss
 
 if TYPE_CHECKING:
     from torch import Tensor, optim
 
 
+def _shortest(optimizer: Optimizer) -> Any:
+    return optimizer.model_dump(mode="json") if optimizer.args else optimizer.name
+
+
 class Recipe(Section):
     """A classifier's `training:`."""
 
-    optimizer: Literal["adam", "sgd"] = "adam"
+    optimizer: Annotated[Optimizer, PlainSerializer(_shortest)] = Optimizer.model_construct(kind="Adam")
     batch_size: PositiveInt = 128
     epochs: PositiveInt = 10
     rate: PositiveFloat = 0.001
@@ -32,6 +46,34 @@ class Recipe(Section):
     loss_examples: PositiveInt | None = 2_000
     loss: Loss = optional(CrossEntropy())
     precision: Literal["float32", "bfloat16"] = optional("float32")
+    scheduler: Scheduler | None = optional(None)
+    augment: list[Transform] = optional([])
+
+    @field_validator("augment", mode="before")
+    @classmethod
+    def _one_transform_is_a_list(cls, augment: Any) -> Any:
+        return augment if isinstance(augment, list) else [] if augment is None else [augment]
+
+    @model_validator(mode="after")
+    def _each_setting_has_one_home(self) -> Self:
+        if "lr" in self.optimizer.args:
+            raise ValueError("the optimiser's lr is training.rate")
+        for name in "momentum", "weight_decay":
+            if name in self.optimizer.args and getattr(self, name):
+                raise ValueError(f"{name} is given both here and in optimizer.args")
+        if self.scheduler and self.scheduler.kind == "ReduceLROnPlateau" and not self.validation:
+            raise ValueError("ReduceLROnPlateau watches the validation loss, so validation must be above 0")
+        return self
+
+    @property
+    def is_plain(self) -> bool:
+        """The first paper's kind: the cross-entropy, Adam or SGD, and its own schedule."""
+        return (
+            isinstance(self.loss, CrossEntropy)
+            and self.optimizer.kind in ("Adam", "SGD")
+            and not (self.optimizer.args or self.scheduler or self.augment)
+            and self.precision == "float32"
+        )
 
     def rate_in(self, epoch: int) -> float:
         """γ = max(γmax · 0.6^epoch, γmin), from the first paper's Appendix C. Constant without a γmin."""
@@ -43,13 +85,7 @@ class Recipe(Section):
             gradient.add_(parameters.sign(), alpha=self.l1)
 
     def optimizer_for(self, parameters: Iterable["Tensor"]) -> "optim.Optimizer":
-        from torch import optim
-
-        if self.optimizer == "adam":
-            return optim.Adam(parameters, self.rate, weight_decay=self.weight_decay)
-        return optim.SGD(
-            parameters, self.rate, self.momentum, weight_decay=self.weight_decay, nesterov=self.momentum > 0
-        )
+        return self.optimizer.build(list(parameters), self.rate, self.momentum, self.weight_decay)
 
 
 class Switch(Section):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from infocurve.models.stacked import StackedMlp
+from infocurve.training.inputs import Inputs
 from infocurve.training.recipe import Recipe
 
 _FEW_FEATURES = 4
@@ -31,7 +32,7 @@ class FlatOptimizer:
         """Make update number `step` + 1. Overwrites `gradient`."""
         if weight_decay := self._recipe.weight_decay:
             gradient.add_(self.parameters, alpha=weight_decay)
-        if self._recipe.optimizer == "adam":
+        if self._recipe.optimizer.kind == "Adam":
             self._mean.lerp_(gradient, 1 - _BETA1)
             self._square.mul_(_BETA2).addcmul_(gradient, gradient, value=1 - _BETA2)
             first, second = 1 - _BETA1 ** (step + 1), (1 - _BETA2 ** (step + 1)) ** 0.5
@@ -46,12 +47,12 @@ class FlatOptimizer:
 class Ensemble:
     """Each layer is one batched product for all the runs, on any device."""
 
-    def __init__(self, members: Sequence[nn.Module], inputs: Tensor, recipe: Recipe) -> None:
+    def __init__(self, members: Sequence[nn.Module], inputs: Inputs, recipe: Recipe) -> None:
         self._stack = StackedMlp(members, inputs.device, inputs.dtype)
         self.parameters, self.gradient = self._stack.parameters, self._stack.gradient
-        self._runs, self._inputs = len(members), inputs.flatten(1)
+        self._runs, self._inputs = len(members), inputs
         self._recipe, self._optimizer = recipe, FlatOptimizer(self.parameters, recipe)
-        self._minus_one = inputs.new_full((), -1)
+        self._minus_one = self.parameters.new_full((), -1)
         widest = max(layer.weight.shape[1] for layer in self._stack.layers)
         self.chunk = max(128, _CHUNK_VALUES // (self._runs * widest))
 
@@ -82,18 +83,21 @@ class Ensemble:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._optimizer.moments.copy_(state["moments"])
 
+    def close(self) -> None:
+        pass
+
     def _fetch(self, rows: Tensor) -> Tensor:
         """(runs, features, batch). Copying row by row pays only when the rows are long."""
-        features = self._inputs.shape[1]
-        if features > _FEW_FEATURES:
-            return self._inputs.index_select(0, rows.flatten()).unflatten(0, rows.shape).mT
-        return self._inputs.T.expand(self._runs, -1, -1).gather(2, rows[:, None].expand(-1, features, -1))
+        held, features = self._inputs.held, self._inputs.stored[0].size
+        if held is None or features > _FEW_FEATURES:
+            return self._inputs[rows.flatten()].flatten(1).unflatten(0, rows.shape).mT
+        return held.flatten(1).T.expand(self._runs, -1, -1).gather(2, rows[:, None].expand(-1, features, -1))
 
 
 class CompiledEnsemble(Ensemble):
     """The same gradient from compiled loops, one run after another, on a CPU."""
 
-    def __init__(self, members: Sequence[nn.Module], inputs: Tensor, recipe: Recipe) -> None:
+    def __init__(self, members: Sequence[nn.Module], inputs: Inputs, recipe: Recipe) -> None:
         from infocurve.models import compiled
 
         super().__init__(members, inputs, recipe)
@@ -109,7 +113,12 @@ class CompiledEnsemble(Ensemble):
             first_output += fan_in
             places = layer.weight.storage_offset(), layer.bias.storage_offset()
             layers[depth] = fan_in, outputs, codes[layer.activation], first_output, *places
-        arrays = self.gradient.numpy(), self.parameters.numpy(), layers, self._inputs.contiguous().numpy()
+        arrays = (
+            self.gradient.numpy(),
+            self.parameters.numpy(),
+            layers,
+            inputs.whole().reshape(len(inputs), -1),
+        )
         self._fill_gradient = partial(compiled.cross_entropy_gradient, *arrays)
 
     def backward(self, rows: Tensor, labels: Tensor) -> None:

@@ -15,12 +15,12 @@ from infocurve.data.dataset import Dataset
 from infocurve.data.split import fitted_examples
 from infocurve.devices import choose_device, describe
 from infocurve.models.build import build_classifier, load_snapshot
-from infocurve.seeds import Stream
 from infocurve.storage.parquet import read_table, tidy, write_table
-from infocurve.storage.schemas import EIGENVALUES
+from infocurve.storage.schemas import WORKFLOW_EIGENVALUES
 from infocurve.storage.weights import read_weights
 from infocurve.training.blocks import ClassifierBlock, Site
 from infocurve.training.driver import Checkpoint, drive
+from infocurve.training.inputs import Inputs
 
 
 def extract_curvature(
@@ -30,8 +30,8 @@ def extract_curvature(
     checkpoint = Checkpoint(output.with_name("curvature_checkpoint.bin"), site)
     solves = _Solves(block, settings, Dataset.load(data), weights, device)
     drive(solves, checkpoint)
-    keys = {"experiment": block.experiment, "noise": block.noise.rate}
-    table = pa.concat_tables(tidy(EIGENVALUES, **keys, **row) for row in solves.rows)
+    keys = {"experiment": block.experiment, "noise": solves.rate, "noise_kind": block.noise.tag}
+    table = pa.concat_tables(tidy(WORKFLOW_EIGENVALUES, **keys, **row) for row in solves.rows)
     write_table(table, output, device=describe(device))
     checkpoint.remove()
 
@@ -49,7 +49,8 @@ class _Solves:
     ) -> None:
         self._block, self._settings, self._dataset = block, settings, dataset
         fitted = fitted_examples(len(dataset.y_train), block.recipe.validation)
-        self._x = torch.from_numpy(dataset.inputs()[0][:fitted][: settings.examples]).to(device)
+        self._x = Inputs.of(dataset, block.model, device)[0][: min(fitted, settings.examples or fitted)]
+        self.rate = block.noise.draw(dataset, block.seeds[:1]).rate
         self._snapshots = (
             (run, int(step), {name: stack[row] for name, stack in tensors.items()})
             for run, steps, tensors in read_weights(weights)
@@ -90,7 +91,7 @@ class _Solves:
 
     def _begin(self, run: int) -> None:
         block, dataset = self._block, self._dataset
-        labels = block.noise.labels(dataset.y_train, dataset.classes, Stream.TRAIN_NOISE, [run])
+        labels = block.noise.draw(dataset, [run]).train
         self._y = torch.from_numpy(labels[0, : len(self._x)]).to(self._x.device, torch.int64)
         self._model = build_classifier(block.model, run, self._x, dataset.classes)
         self._run, self._last = run, None

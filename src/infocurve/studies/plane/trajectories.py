@@ -26,7 +26,12 @@ def measure_block(
 ) -> tuple[pa.Table, pa.Table]:
     """A block's trajectories, and its confusion tables."""
     losses = read_table(losses_file)
-    logged = {name: losses[name].to_numpy() for name in losses.column_names if name != "experiment"}
+    logged = {
+        name: losses[name].to_numpy()
+        for name in losses.column_names
+        if name not in ("experiment", "noise_kind")
+    }
+    kind = losses["noise_kind"][0].as_py() if "noise_kind" in losses.column_names else "symmetric"
     point_of = {key: point for point, key in enumerate(zip(logged["run"], logged["step"], strict=True))}
     with np.load(data) as dataset:
         classes = len(dataset["class_names"])
@@ -40,12 +45,12 @@ def measure_block(
     measured = {name: [point[name] for point in points] for name in points[0]}
     measured |= {name: [point[same] for point in against_clean] for name, same in _AGAINST_CLEAN.items()}
     measured["noise_rate"] = [counts[rows != columns].sum() / counts.sum() for rows, columns, counts in noise]
-    trajectory = tidy(TRAJECTORY, experiment=experiment, **logged, **measured)
+    trajectory = tidy(TRAJECTORY, experiment=experiment, noise_kind=kind, **logged, **measured)
 
     cells = [np.vstack(stack(both, classes)) for both in zip(noisy, clean, strict=True)]
     keys = {name: logged[name].repeat([each.shape[1] for each in cells]) for name in ("noise", "run", "step")}
     columns = dict(zip(["label", "y_pred", "count", "count_clean"], np.hstack(cells), strict=True))
-    return trajectory, tidy(CONFUSIONS, experiment=experiment, **keys, **columns)
+    return trajectory, tidy(CONFUSIONS, experiment=experiment, noise_kind=kind, **keys, **columns)
 
 
 log = logging.getLogger(__name__)
@@ -54,7 +59,7 @@ COLLAPSED_BELOW = 0.05  # nats of H(ŷ): about 99% of the predictions are one cl
 
 def flag_endings(trajectories: pd.DataFrame, converged_below: Mapping[str, float | None]) -> pd.DataFrame:
     """Add `converged` (a finite loss, and ε̃ within the experiment's threshold if any) and `collapsed`."""
-    runs = trajectories.groupby(["experiment", "noise", "run"])
+    runs = trajectories.groupby(list(trajectories.filter(["experiment", "noise", "noise_kind", "run"])))
     final = runs[["error_clean", "h_pred", "train_loss"]].transform("last", skipna=False)
     threshold = trajectories["experiment"].map(converged_below).astype(float).fillna(np.inf)
     finite = np.isfinite(final["train_loss"])

@@ -1,0 +1,94 @@
+"""Arrays in an .npz file, written a piece at a time and memory-mapped in place, which NumPy does not do."""
+
+import math
+import struct
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from infocurve.errors import InputError
+
+FEW_VALUES = 2**23  # an array of at most this many is simply held in memory
+MAX_HELD_VALUES = 2**31
+_PIECE_VALUES = 2**20
+_LOCAL_HEADER, _ZIP64_FIELD, _ALIGNMENT = struct.Struct("<26xHH"), 20, 64
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """An array too large to hold, whose rows are made as they are written."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    read: Callable[[slice], NDArray]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> NDArray:
+        return self.read(rows)
+
+
+def made_by(read: Callable[[slice], NDArray], count: int) -> Any:
+    """The array of `count` rows that `read` gives slices of; `Deferred` if it is large."""
+    first = read(slice(1))
+    array = Deferred((count, *first.shape[1:]), first.dtype, read)
+    if count * first.size > FEW_VALUES:
+        return array
+    return np.concatenate([array[rows] for rows in pieces(array.shape)])
+
+
+def pieces(shape: tuple[int, ...]) -> Iterator[slice]:
+    rows = max(_PIECE_VALUES // max(math.prod(shape[1:]), 1), 1)
+    return (slice(start, min(start + rows, shape[0])) for start in range(0, shape[0], rows))
+
+
+def write_archive(path: Path, arrays: Mapping[str, NDArray | Deferred]) -> None:
+    """As `np.savez` would, with each array aligned for mapping."""
+    with path.open("wb") as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            entry = zipfile.ZipInfo(f"{name}.npy")
+            padding = (
+                -(file.tell() + _LOCAL_HEADER.size + len(entry.filename) + _ZIP64_FIELD + 4) % _ALIGNMENT
+            )
+            entry.extra = struct.pack("<HH", 0xD935, padding) + bytes(padding)  # the field that zipalign uses
+            header = {"descr": npy.dtype_to_descr(array.dtype), "fortran_order": False, "shape": array.shape}
+            with archive.open(entry, "w", force_zip64=True) as member:
+                npy.write_array_header_1_0(member, header)
+                for piece in (array[rows] for rows in pieces(array.shape)) if array.shape else [array]:
+                    member.write(np.asarray(piece).tobytes())
+
+
+def read_archive(path: str | Path) -> dict[str, NDArray]:
+    """Large arrays are mapped, unless they are compressed. Pickled ones raise a ValueError."""
+    arrays = {}
+    with zipfile.ZipFile(path) as archive, Path(path).open("rb") as file:
+        for entry in archive.infolist():
+            name = entry.filename.removesuffix(".npy")
+            with archive.open(entry) as member:
+                is_first = npy.read_magic(member) == (1, 0)
+                shape, fortran, dtype = (
+                    npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+                )(member)
+                values, start = math.prod(shape), member.tell()
+                if values > FEW_VALUES and entry.compress_type == zipfile.ZIP_STORED and not dtype.hasobject:
+                    file.seek(entry.header_offset)
+                    start += sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))) + file.tell()
+                    arrays[name] = np.asarray(
+                        np.memmap(path, dtype, "r", start, shape, "F" if fortran else "C")
+                    )
+                elif values > MAX_HELD_VALUES:
+                    raise InputError(
+                        f"{path}: {name} has {values:,} values, and over {MAX_HELD_VALUES:,} cannot be"
+                        " unpacked. Save it with np.savez, without compression."
+                    )
+                else:
+                    member.seek(0)
+                    arrays[name] = npy.read_array(member)
+    return arrays

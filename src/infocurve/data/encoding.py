@@ -1,0 +1,25 @@
+"""How a table's columns became features, kept so that new rows can be encoded alike."""
+
+from typing import Literal
+
+from infocurve.section import Section
+
+
+class Number(Section):
+    name: str
+    mean: float
+    deviation: float
+    median: float
+
+
+class Category(Section):
+    name: str
+    values: list[str]  # a feature each
+
+
+class TableEncoding(Section):
+    kind: Literal["table"] = "table"
+    columns: list[Number | Category]
+    fills_missing: bool
+    decimal: str | None
+    match_case: bool

@@ -1,0 +1,151 @@
+"""Optimisers, schedulers and transforms that a config names: PyTorch's own, or a user's `module:function`.
+
+The planner imports this module, so torch waits until one is built.
+"""
+
+import inspect
+import re
+from collections.abc import Callable
+from difflib import get_close_matches
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from pydantic import field_validator, model_validator
+
+from infocurve.errors import InputError
+from infocurve.own_code import resolve
+from infocurve.section import Arguments, Section
+
+if TYPE_CHECKING:
+    from torch import optim
+
+
+class Component(Section):
+    """A name alone, or `{kind: name, args: {…}}`."""
+
+    key: ClassVar[str]  # in `training`
+    # Written out, so that a mistyped name is told before any job starts. A test holds them to PyTorch's.
+    names: ClassVar[str] = ""
+
+    kind: str
+    args: Arguments = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_name_is_enough(cls, given: Any) -> Any:
+        return {"kind": given} if isinstance(given, str) else given
+
+    @field_validator("kind")
+    @classmethod
+    def _as_pytorch_spells_it(cls, kind: str) -> str:
+        if re.fullmatch(r"\w+(\.\w+)*:\w+", kind) or not cls.names:
+            return kind
+        spelling = {name.lower(): name for name in cls.names.split()}
+        if kind.lower() not in spelling:
+            raise ValueError(f"{kind} is not module:function, nor one of {', '.join(spelling.values())}")
+        return spelling[kind.lower()]
+
+    def find(self, library: Any) -> Callable[..., Any]:
+        if ":" in self.kind:
+            return resolve(self.kind, self.args)
+        if not isinstance(found := vars(library).get(self.kind), type):
+            guess = "".join(
+                f" Did you mean {name}?" for name in get_close_matches(self.kind, vars(library), 1)
+            )
+            raise InputError(f"training.{self.key}: {library.__name__} has no {self.kind}.{guess}")
+        return found
+
+    def made(self, maker: Callable[..., Any], *first: Any, **arguments: Any) -> Any:
+        try:
+            return maker(*first, **arguments)
+        except (TypeError, ValueError, KeyError, RuntimeError) as error:
+            raise InputError(f"training.{self.key}: {self.kind} cannot be built: {error}") from error
+
+
+class Optimizer(Component):
+    key = "optimizer"
+    names = (
+        "Adadelta Adafactor Adagrad Adam AdamW Adamax ASGD LBFGS Muon NAdam RAdam RMSprop Rprop SGD"
+        " SparseAdam"
+    )
+
+    @property
+    def name(self) -> str:
+        return self.kind if ":" in self.kind else self.kind.lower()
+
+    @property
+    def takes_momentum(self) -> bool:
+        return self.kind in ("SGD", "RMSprop", "Muon") or ":" in self.kind
+
+    def build(
+        self, parameters: list[Any], rate: float, momentum: float, weight_decay: float
+    ) -> "optim.Optimizer":
+        from torch import optim
+
+        maker, shared = self.find(optim), dict[str, Any]()
+        # Passed even when it is 0, or a sweep from 0 would begin with AdamW's own default.
+        if weight_decay or "weight_decay" in inspect.signature(maker).parameters:
+            shared["weight_decay"] = weight_decay
+        if momentum and self.takes_momentum:
+            shared |= {"momentum": momentum} | ({"nesterov": True} if self.kind == "SGD" else {})
+        arguments = {name: tuple(v) if isinstance(v, list) else v for name, v in self.args.items()}
+        optimizer: optim.Optimizer = self.made(maker, parameters, lr=rate, **shared | arguments)
+        return optimizer
+
+
+class Scheduler(Component):
+    key = "scheduler"
+    names = (
+        "ChainedScheduler ConstantLR CosineAnnealingLR CosineAnnealingWarmRestarts CyclicLR ExponentialLR"
+        " LambdaLR LinearLR MultiplicativeLR MultiStepLR OneCycleLR PolynomialLR ReduceLROnPlateau"
+        " SequentialLR StepLR"
+    )
+
+    every: Literal["epoch", "step"] | None = None
+
+    @property
+    def each_step(self) -> bool:
+        return self.every == "step" if self.every else self.kind in ("OneCycleLR", "CyclicLR")
+
+    def build(self, optimizer: "optim.Optimizer", length: int) -> Any:
+        """`length` is how often it will be stepped, which the schedules that span a run default to."""
+        from torch.optim import lr_scheduler
+
+        arguments: dict[str, Any] = dict(self.args)
+        if self.kind == "CosineAnnealingLR":
+            arguments.setdefault("T_max", length)
+        if self.kind == "OneCycleLR":
+            arguments.setdefault("max_lr", optimizer.param_groups[0]["lr"])
+            if "epochs" not in arguments:
+                arguments.setdefault("total_steps", length)
+        for name in "lr_lambda", "scale_fn":
+            if name in arguments:
+                arguments[name] = Scheduler.parsed(arguments[name]).find(lr_scheduler)
+        if isinstance(parts := arguments.get("schedulers"), list):
+            left = length - max(arguments.get("milestones") or [0])
+            arguments["schedulers"] = [Scheduler.parsed(part).build(optimizer, left) for part in parts]
+        if self.kind == "ChainedScheduler":
+            return self.made(self.find(lr_scheduler), optimizer=optimizer, **arguments)
+        return self.made(self.find(lr_scheduler), optimizer, **arguments)
+
+    @classmethod
+    def parsed(cls, given: Any) -> "Scheduler":
+        try:
+            return cls.model_validate(given)
+        except ValueError as error:
+            raise InputError(f"training.scheduler: {given} is no scheduler, nor module:function.") from error
+
+
+class Transform(Component):
+    key = "augment"
+
+    def build(self) -> Callable[[Any], Any]:
+        from torchvision.transforms import InterpolationMode, v2
+
+        arguments: dict[str, Any] = dict(self.args)
+        if isinstance(parts := arguments.get("transforms"), list):
+            arguments["transforms"] = [self.made(Transform.model_validate, part).build() for part in parts]
+        for name, choices in ("interpolation", InterpolationMode), ("policy", v2.AutoAugmentPolicy):
+            if isinstance(arguments.get(name), str) and ":" not in self.kind:
+                arguments[name] = self.made(choices, arguments[name].lower())
+        transform: Callable[[Any], Any] = self.made(self.find(v2), **arguments)
+        return transform

@@ -1,0 +1,190 @@
+"""A trained run as a module that classifies new rows or pictures, prepared as its training data was."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import Field, TypeAdapter
+from torch import Tensor, nn
+
+from infocurve.data.dataset import Dataset, Scaling, standardised
+from infocurve.data.encoding import TableEncoding
+from infocurve.errors import InputError
+from infocurve.models.build import build_classifier, load_snapshot
+from infocurve.models.kinds import Model, Pretrained
+from infocurve.section import Section
+from infocurve.storage.parquet import open_table, provenance_of
+from infocurve.storage.weights import read_weights
+
+_BATCH = 64
+
+
+class Frozen(Section):
+    """How pictures of this shape became features."""
+
+    kind: Literal["frozen"] = "frozen"
+    model: Pretrained
+    shape: tuple[int, ...]
+
+
+Encoding = Annotated[Frozen | TableEncoding, Field(discriminator="kind")]
+
+
+class Blueprint(Section):
+    """All that weights.parquet records to rebuild its classifier."""
+
+    model: Model
+    shape: tuple[int, ...]  # of one input of the model
+    class_names: list[str]
+    images: bool
+    scaling: Scaling | None
+    encoding: Encoding | None
+
+    @classmethod
+    def of(cls, model: Model, dataset: Dataset, scaling: Scaling | None) -> Self:
+        return cls(
+            model=model.anchored(),
+            shape=dataset.x_train.shape[1:],
+            class_names=dataset.class_names.tolist(),
+            images=dataset.images,
+            scaling=scaling,
+            encoding=TypeAdapter(Encoding).validate_json(dataset.encoding) if dataset.encoding else None,
+        )
+
+
+class Classifier(nn.Module):
+    """Takes raw inputs, and returns a logit for each of `class_names`.
+
+    `preprocess` turns them into the tensor that `network` takes.
+    """
+
+    def __init__(self, network: nn.Module, blueprint: Blueprint) -> None:
+        super().__init__()
+        self.class_names, self._blueprint = list(blueprint.class_names), blueprint
+        frozen = blueprint.encoding if isinstance(blueprint.encoding, Frozen) else None
+        self.network = nn.Sequential(frozen.model.backbone(), network) if frozen else network
+        self._picture = frozen.shape if frozen else blueprint.shape if blueprint.images else None
+
+    def forward(self, raw: Any) -> Tensor:
+        logits: Tensor = self.network(self.preprocess(raw))
+        return logits
+
+    @torch.no_grad()
+    def predict(self, raw: Any) -> list[str]:
+        """The name of each input's class."""
+        if self._picture:
+            pictures = _several(raw, self._picture)
+            batches = (self.preprocess(pictures[i : i + _BATCH]) for i in range(0, len(pictures), _BATCH))
+        else:
+            batches = (batch for batch in self.preprocess(raw).split(_BATCH))
+        return [self.class_names[best] for x in batches for best in self.network(x).argmax(dim=1).tolist()]
+
+    def preprocess(self, raw: Any) -> Tensor:
+        blueprint, like = self._blueprint, next(self.network.parameters())
+        if self._picture:
+            images = [_image(each, self._picture) for each in _several(raw, self._picture)]
+            x = torch.from_numpy(standardised(np.reshape(images, (-1, *self._picture)), blueprint.scaling))
+        elif isinstance(blueprint.encoding, TableEncoding):
+            from infocurve.data.table import encode
+
+            x = torch.from_numpy(encode(raw, blueprint.encoding))
+        else:
+            x = _features(raw, blueprint.shape)
+        return x.to(like.device, like.dtype)
+
+
+def _features(raw: Any, shape: tuple[int, ...]) -> Tensor:
+    try:
+        x = raw if isinstance(raw, Tensor) else torch.from_numpy(np.array(raw, np.float32))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"this model takes rows of numbers ({error}).") from error
+    if shape not in (x.shape, x.shape[1:]):
+        raise InputError(f"this model takes rows of shape {shape}; got an array of {tuple(x.shape)}.")
+    if not x.isfinite().all():
+        raise InputError("the rows hold NaN or infinity.")
+    return x.reshape(-1, *shape)
+
+
+def _several(raw: Any, shape: tuple[int, ...]) -> Sequence[Any] | NDArray:
+    """An array of three axes is one picture if it has channels, and else a stack of grey ones."""
+    raw = raw.numpy(force=True) if isinstance(raw, Tensor) else raw
+    if isinstance(raw, np.ndarray) and raw.ndim > 1:
+        has_channels = raw.shape[-1] <= 4 or len(raw) == shape[0]
+        return raw[None] if raw.ndim == 2 or (raw.ndim == 3 and has_channels) else raw
+    return [raw] if isinstance(raw, str | Path) or not np.iterable(raw) else list(raw)
+
+
+def _image(picture: Any, shape: tuple[int, ...]) -> NDArray[np.uint8]:
+    from PIL import Image
+
+    from infocurve.data.arrays import channels_last
+    from infocurve.data.images import channels_first, fitted, read_picture
+
+    channels, height, width = shape
+    if isinstance(picture, str | Path):
+        pixels = read_picture(picture, height, width)
+    elif isinstance(picture, Image.Image):
+        pixels = fitted(picture, height, width, "the picture")
+    else:
+        pixels = np.asarray(picture)
+        if pixels.dtype != np.uint8 or pixels.ndim not in (2, 3):
+            raise InputError(
+                "this model takes files, PIL images or uint8 arrays, and scales them itself; got"
+                f" {pixels.dtype} {pixels.shape}. What is prepared already goes to its `network`."
+            )
+        pixels = channels_last(pixels[None])[0]
+        if pixels.shape[:2] != (height, width):
+            pixels = fitted(Image.fromarray(pixels.squeeze()), height, width, "the picture")
+    image: NDArray[np.uint8] = channels_first(pixels[None], channels)[0]
+    return image
+
+
+def load_model(run_folder: str | Path, run: int | None = None, step: int | None = None) -> Classifier:
+    """The classifier in a folder such as results/quick/runs/pets/0.2/0-4, on the CPU and ready to predict.
+
+    `run` is its seed, by default the folder's first. `step` is one of those kept, by default the last.
+    A model of your own is imported, as in training, so load only folders that you trust.
+    """
+    path = _weights_file(Path(run_folder).expanduser(), run)
+    with open_table(path) as file:
+        stored = provenance_of(file).get("parameters", {}).get("classifier")
+    if stored is None:
+        raise InputError(
+            f"{path} has no record of its preprocessing: it is a student's, or from version 0.1.0. Train a"
+            " classifier again to load it."
+        )
+    blueprint = Blueprint.model_validate(stored)
+    found = next((each for each in read_weights(path) if run in (None, each[0])), None)
+    if found is None:
+        raise InputError(f"{path} has no run {run}.")
+    run, steps, tensors = found
+    if step is not None and step not in steps:
+        raise InputError(f"{path} keeps the steps {', '.join(map(str, steps))}, not {step}.")
+    row = -1 if step is None else steps.tolist().index(step)
+    with torch.random.fork_rng(devices=[]):  # building seeds the generator, which is the caller's
+        x = torch.zeros(2, *blueprint.shape)
+        network = build_classifier(blueprint.model, run, x, len(blueprint.class_names))
+        try:
+            load_snapshot(network, {name: stack[row] for name, stack in tensors.items()})
+        except (KeyError, RuntimeError) as error:
+            raise InputError(
+                f"{path} no longer fits {blueprint.model.kind}, which has changed: {error}"
+            ) from error
+        return Classifier(network, blueprint).eval()
+
+
+def _weights_file(folder: Path, run: int | None) -> Path:
+    """A noise level's folder will do too, if the seed settles which of its blocks is meant."""
+    if folder.is_file() or (folder / "weights.parquet").exists():
+        return folder if folder.is_file() else folder / "weights.parquet"
+    blocks = sorted(folder.glob("[0-9]*-[0-9]*/weights.parquet"), key=lambda path: path.stat().st_mtime)
+    for path in reversed(blocks):
+        first, last = map(int, path.parent.name.split("-"))
+        if first <= (run or 0) <= last:
+            return path
+    inside = next(folder.glob("**/weights.parquet"), None) if folder.is_dir() else None
+    example = inside.parent if inside else "results/quick/runs/<experiment>/<noise>/<seeds>"
+    raise InputError(f"{folder} holds no weights.parquet of that run. A run's folder is like {example}.")
