@@ -10,6 +10,7 @@ include: "rules/private.smk"
 include: "rules/datasets.smk"
 include: "rules/train.smk"
 include: "rules/extract.smk"
+include: "rules/audit.smk"
 include: "rules/aggregate.smk"
 include: "rules/figures.smk"
 include: "rules/report.smk"
@@ -22,6 +23,7 @@ rule all_figures:
         expand(RESULTS / "figures/{figure}.png", figure=sorted(FIGURES)),
         rules.write_tables.output,
         plan.eigenvalue_figures([name for name in plan.members("") if name in plan.classifiers]),
+        plan.audit_pages(plan.members("")),
 
 
 rule experiments:

@@ -73,6 +73,7 @@ templates:
     model: {kind: mlp, hidden: [64], activation: relu}
     training: {optimizer: adam, batch_size: 128, rate: 0.001, epochs: 100, log_ratio: 1.1, loss_examples: null}
     noise: [0.1, 0.2, 0.4]
+    audit: true
     runs: 100
 
 experiments:

@@ -133,6 +133,10 @@ def block_files(*tables):
     return lambda wildcards: [file for table in tables for file in plan.block_files(wildcards.group, table)]
 
 
+def own_block_files(table):
+    return lambda wildcards: plan.block_files(f"experiments/{wildcards.experiment}/", table)
+
+
 def shard_folder(path):
     return directory(path) if settings.shards.keep else temp(directory(path))
 

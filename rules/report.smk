@@ -34,7 +34,7 @@ rule judge_claims:
 rule compare_stopping:
     """Score the stopping rule against its alternatives."""
     input:
-        tables=AGGREGATED,
+        tables=AGGREGATED + plan.block_files("controls/", "audits"),
     output:
         table=RESULTS / "tables/stopping.parquet",
         csv=RESULTS / "tables/stopping.csv",
@@ -102,3 +102,4 @@ rule report:
     """claims.parquet and report.html."""
     input:
         rules.write_report.output,
+        plan.audit_pages(plan.members("controls/")),

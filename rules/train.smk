@@ -12,6 +12,8 @@ rule train_classifier:
         losses=RESULTS / "runs/{experiment}/{noise}/{block}/losses.parquet",
         weights=RESULTS / "runs/{experiment}/{noise}/{block}/weights.parquet",
         transitions=RESULTS / "runs/{experiment}/{noise}/{block}/transitions.parquet",
+        scores=RESULTS / "runs/{experiment}/{noise}/{block}/scores.parquet",
+        changes=RESULTS / "runs/{experiment}/{noise}/{block}/changes.parquet",
     log:
         LOGS / "train_classifier/{experiment}/{noise}/{block}.log",
     priority: 1

@@ -30,3 +30,16 @@ def thin(steps: list[int], count: int) -> list[int]:
     if count == 1:
         return steps[-1:]
     return sorted({steps[round(i * (len(steps) - 1) / (count - 1))] for i in range(count)})
+
+
+def spaced(steps: list[int], ratio: float) -> list[int]:
+    """Those of `steps` that are at least `ratio` times the one kept before, and the last.
+
+    >>> spaced([0, 1, 2, 3, 4, 5, 6, 7, 8], 1.5)
+    [0, 1, 2, 3, 5, 8]
+    """
+    kept = steps[:1]
+    for step in steps[1:]:
+        if step >= ratio * kept[-1] or step == steps[-1]:
+            kept.append(step)
+    return kept

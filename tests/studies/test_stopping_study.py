@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -71,6 +73,15 @@ def test_digits_stop_at_fanos_bound_and_the_plane_marks_the_place(logs):
     assert table.set_index("factor").step[[0.5, 1, 2]].tolist() == [3, 2, 1]
     (stop,) = with_plane(table, logs.results()).query("series == 'rule'").itertuples()
     assert stop.error == pytest.approx(0.2 + 0.1 * (1 - 0.2 / 0.9), abs=0.01)
+
+
+def test_the_estimated_rule_and_label_wave_are_scored_at_their_own_steps(logs):
+    digits(logs)
+    results, stops = logs.results(), {"stop_step": [2] * 7 + [None], "wave_step": 3}
+    audits = pd.DataFrame({"experiment": "stopping_digits", "noise": 0.2, "run": range(8), **stops})
+    table = stopping_table(replace(results, tables={**results.tables, "audits": audits})).set_index("method")
+    assert table.error[["estimated noise", "Label Wave"]].tolist() == pytest.approx([0.125, 0.2], abs=0.02)
+    assert table.never_fired["estimated noise"] == 1
 
 
 @pytest.mark.parametrize("study", [digits, lambda logs: stopping_table(logs.results())])

@@ -47,6 +47,7 @@ class Classification(Experiment):
     noise: Annotated[list[Level], Field(min_length=1)] = [0]
     converged_below: Annotated[float, Field(ge=0, le=1)] | None = None
     curvature: ClassifierCurvature | None = None
+    audit: bool = False
 
     @field_validator("noise", mode="before")
     @classmethod

@@ -105,6 +105,13 @@ def judge(evidence: Evidence, names: Sequence[Any] | None = None) -> Audit:
     )
 
 
+def occupied(transitions: pd.DataFrame) -> pd.DataFrame:
+    """A row for each class and label that go together."""
+    rows, columns = np.nonzero(cells := transitions.to_numpy())
+    pairs = {"class": transitions.index[rows], "label": transitions.columns[columns]}
+    return pd.DataFrame(pairs | {"probability": cells[rows, columns]})
+
+
 class _Roll:
     """Every example's id and label, checked at every step."""
 

@@ -42,7 +42,10 @@ def exhibits(source: Path | None, ids: list[Any]) -> list[Exhibit]:
     if absent:
         warnings.warn(f"{source} lacks {len(absent)} of the suspects, such as {absent[0]!r}.", stacklevel=1)
     home = source if source.is_dir() else source.parent
-    return [_exhibit(row, home) for row in rows.reindex(map(str, ids)).to_dict("records")]
+    return [
+        exhibit(row.get("text"), row.get("picture"), home)
+        for row in rows.reindex(map(str, ids)).to_dict("records")
+    ]
 
 
 def _files(folder: Path) -> pd.DataFrame:
@@ -71,8 +74,8 @@ def _rows(path: Path) -> pd.DataFrame:
     return pd.DataFrame(found).set_axis(pd.Index(ids))
 
 
-def _exhibit(row: dict[Any, Any], home: Path) -> Exhibit:
-    text, picture = row.get("text"), row.get("picture")
+def exhibit(text: Any = None, picture: Any = None, home: Path = Path()) -> Exhibit:
+    """The picture is an array, a file's bytes, or its path from `home`."""
     text = "" if np.all(pd.isna(text)) else str(text)
     text = text[:CHARACTERS] + "…" * (len(text) > CHARACTERS)
     if np.all(pd.isna(picture)):

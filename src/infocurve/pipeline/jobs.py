@@ -125,7 +125,7 @@ class TrainClassifiers(Job):
         from infocurve.training.classifiers import train_classifiers
 
         logs = outputs["predictions"], outputs["losses"], outputs["weights"], outputs["transitions"]
-        train_classifiers(self.block, inputs["data"], *logs, site)
+        train_classifiers(self.block, inputs["data"], *logs, site, (outputs["scores"], outputs["changes"]))
 
 
 class TrainStudents(Job):
@@ -152,6 +152,28 @@ class ExtractTrajectory(Job):
         )
         write_table(trajectory, outputs["trajectory"])
         write_table(confusions, outputs["confusions"])
+
+
+class AuditBlock(Job):
+    kind: Literal["audit_block"] = "audit_block"
+
+    def run(self, inputs: Files, outputs: Files, site: Site) -> None:
+        from infocurve.studies.audits import audit_block
+
+        audit_block(**inputs.each, **outputs.each)
+
+
+class WriteAudit(Job):
+    kind: Literal["write_audit"] = "write_audit"
+    templates: str  # their digest
+
+    def run(self, inputs: Files, outputs: Files, site: Site) -> None:
+        from infocurve.report.audit import write_experiments_page
+        from infocurve.storage.parquet import concatenate, read_table
+
+        for table in ("audits", "suspects", "transitions"):
+            concatenate(inputs.many(table), outputs[table], read_table(inputs.many(table)[0]).schema)
+        write_experiments_page(inputs["scores"], inputs["data"], outputs["html"])
 
 
 class ExtractClassifierCurvature(Job):
@@ -332,6 +354,8 @@ AnyJob = Annotated[
     | TrainClassifiers
     | TrainStudents
     | ExtractTrajectory
+    | AuditBlock
+    | WriteAudit
     | ExtractClassifierCurvature
     | ExtractTestError
     | ExtractStudentCurvature

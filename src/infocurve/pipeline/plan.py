@@ -152,7 +152,21 @@ class Plan:
         if not names:
             raise InputError("config key select is empty. List there the experiments to run.")
         figures = [self.results / "experiments" / name / "figure.png" for name in names]
-        return figures + self.eigenvalue_figures(names)
+        return figures + self.eigenvalue_figures(names) + self.audit_pages(names)
+
+    def audit_pages(self, names: list[str]) -> list[Path]:
+        audited = [name for name in names if "audits" in self._tables(name)]
+        return [self.results / "experiments" / name / "audit/audit.html" for name in audited]
+
+    def shown_scores(self, name: str) -> Path:
+        """Those of the first block at the highest noise."""
+        if "audits" not in self._tables(name):
+            raise InputError(f"an audit needs config key experiments.{name}.audit: true.")
+        first_blocks = [folder for folder in self._folders(name) if "/0-" in folder]
+        return self.results / "runs" / name / first_blocks[-1] / "scores.parquet"
+
+    def write_audit(self) -> jobs.WriteAudit:
+        return jobs.WriteAudit(templates=self.write_report().templates)
 
     def eigenvalue_figures(self, names: list[str]) -> list[Path]:
         measured = [name for name in names if self.config.experiments[name].curvature]
@@ -168,6 +182,7 @@ class Plan:
             noise=self._noise(name, noise),
             snapshots=experiment.curvature.steps if experiment.curvature else 1,
             back_ends=back_ends(self.trained_model(name), experiment.training),
+            audit=experiment.audit,
         )
 
     def student_block(self, name: str, block: str) -> StudentBlock:
@@ -229,7 +244,14 @@ class Plan:
     def _tables(self, name: str) -> set[str]:
         curvature = self.config.experiments[name].curvature
         if name in self.classifiers:
-            return {"trajectory", "confusions", "transitions", *(["eigenvalues"] if curvature else [])}
+            audit = ["audits", "suspects", "estimated_transitions"] if self.classifiers[name].audit else []
+            return {
+                "trajectory",
+                "confusions",
+                "transitions",
+                *audit,
+                *(["eigenvalues"] if curvature else []),
+            }
         exact = ["exact_steps"] if name == self.settings.shards.experiment else []
         return {"losses", "array_steps", *exact, *(["eigenvalues", "entropies"] if curvature else [])}
 

@@ -14,8 +14,8 @@ from infocurve.models.kinds import Student
 from infocurve.pipeline import jobs
 from infocurve.pipeline.plan import Plan
 from infocurve.pipeline.sizes import Extent, Network, extent_of, network_of
-from infocurve.schedule import logged_steps
-from infocurve.training.blocks import AnyModule, ClassifierBlock, StudentBlock
+from infocurve.schedule import logged_steps, spaced
+from infocurve.training.blocks import LOOK_RATIO, AnyModule, ClassifierBlock, StudentBlock
 
 _START_MINUTES, _MARGIN = 10, 3
 # A process with its libraries. CUDA's own take 1 to 2 GB more, and `auto` may or may not find a GPU.
@@ -122,7 +122,7 @@ class Requests:
     def _train_classifiers(self, block: ClassifierBlock) -> Cost:
         (extent, network), recipe, runs = self._sizes(block.experiment), block.recipe, len(block.seeds)
         batch = min(recipe.batch_size, extent.train)
-        logged = len(logged_steps(recipe.epochs * math.ceil(extent.train / batch), recipe.log_ratio))
+        logged = len(steps := logged_steps(recipe.epochs * math.ceil(extent.train / batch), recipe.log_ratio))
         scored = extent.test + min(recipe.loss_examples or extent.train, extent.train)
         scored += round(recipe.validation * extent.train)
         seconds = 3 * recipe.epochs * self._pass_seconds(network, extent.train, batch, runs)
@@ -134,6 +134,11 @@ class Requests:
         if not self._on_gpu:
             copies = 2 if AnyModule() in block.back_ends else 1
             memory += 4 * runs * (8 * network.weights + copies * max(batch, 64) * network.activations)
+        if block.audit:
+            looks = len(spaced(steps, LOOK_RATIO))
+            seconds += (looks + recipe.epochs) * self._pass_seconds(network, extent.train, 250, runs)
+            memory += looks * extent.train * (3 * 24 * runs + 100)
+            kept += 22 * runs * looks * extent.train
         return Cost(seconds, memory, kept + 0.6 * runs * logged * extent.test)
 
     def _classifier_curvature(self, job: jobs.ExtractClassifierCurvature) -> Cost:

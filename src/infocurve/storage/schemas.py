@@ -32,6 +32,29 @@ TRANSITIONS = pa.schema(
     ]
 )
 
+SCORES = pa.schema(
+    [
+        *KEYS,
+        *((name, pa.int32()) for name in ("id", "y_true", "y_pred", "rival1", "rival2", "rival3")),
+        *((f"{name}_log_p", pa.float32()) for name in ("label", "rival1", "rival2", "rival3")),
+    ]
+)
+
+CHANGES = pa.schema([*KEYS, ("changed", pa.int64())])
+
+AUDITS = pa.schema(
+    [
+        *KEYS[:3],
+        *(
+            (name, pa.float64())
+            for name in ("rate", "rate_low", "rate_high", "true_rate", "average_precision")
+        ),
+        *((name, pa.int64()) for name in ("stop_step", "wave_step")),
+        ("stop_cost", pa.float64()),
+        ("warnings", pa.string()),
+    ]
+)
+
 STUDENT_LOSSES = pa.schema(
     [
         *KEYS,

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from infocurve.training.inputs import Inputs
     from infocurve.training.objectives import Task
 
+LOOK_RATIO = 1.2  # the least between two steps at which an audit's scores are kept
 _FEW_WEIGHTS = 2_000  # above this, a batched matrix product beats the compiled loops
 
 
@@ -119,6 +120,7 @@ class ClassifierBlock(Block):
     noise: Noise
     snapshots: int  # at how many of the logged steps the weights are kept
     back_ends: list[BackEnd]
+    audit: bool = False  # whether the training set's scores are kept
 
 
 class StudentBlock(Block):

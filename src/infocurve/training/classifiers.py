@@ -25,6 +25,7 @@ from infocurve.training.inputs import Inputs, batch_order
 from infocurve.training.noise import realised_table
 from infocurve.training.objectives import Task
 from infocurve.training.trained import Blueprint
+from infocurve.training.looks import Looks, write_looks
 
 
 class Classifiers:
@@ -57,6 +58,8 @@ class Classifiers:
         self._due = set(self.logged)
         self._epoch = -1
         self.log, self.snapshots = Records(len(self.logged)), Records(len(self.snapshot_steps))
+        examples = self._x, self.labels.train[:, :fitted]
+        self.looks = Looks(self.networks, *examples, self.logged, self._batches) if block.audit else None
 
     def update(self, step: int) -> None:
         epoch, batch = divmod(step, self._batches)
@@ -67,6 +70,8 @@ class Classifiers:
         self.networks.update(rows, labels, step, epoch)
 
     def observe(self, step: int) -> None:
+        if self.looks:
+            self.looks.observe(step)
         if step not in self._due:
             return
         scored = min(self._fitted, self._recipe.loss_examples or self._fitted)
@@ -148,6 +153,7 @@ class Classifiers:
             "cuda_random": torch.cuda.get_rng_state() if self._on_gpu else None,
             "log": self.log.state_dict(),
             "snapshots": self.snapshots.state_dict(),
+            "looks": self.looks and self.looks.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -159,6 +165,8 @@ class Classifiers:
             torch.cuda.set_rng_state(state["cuda_random"])
         self.log.load_state_dict(state["log"], self._x.device)
         self.snapshots.load_state_dict(state["snapshots"], self._x.device)
+        if self.looks:
+            self.looks.load_state_dict(state["looks"])
 
 
 def train_classifiers(
@@ -169,6 +177,7 @@ def train_classifiers(
     weights: Path,
     transitions: Path,
     site: Site,
+    looks: tuple[Path, Path] | None = None,
 ) -> None:
     chosen, dataset = choose_device(site.device), Dataset.load(data)
     checkpoint = Checkpoint(weights.with_name("checkpoint.bin"), site)
@@ -199,4 +208,6 @@ def train_classifiers(
     )
     cells = pa.concat_tables(tidy(TRANSITIONS, **keys, **columns) for columns in learner.transitions())
     write_table(cells.combine_chunks(), transitions, device=device)
+    if looks:
+        write_looks(learner.looks, block, *looks, device)
     checkpoint.remove()

@@ -19,7 +19,8 @@ STUDENT_TASK, DIGIT_TASK = "teacher–student", "noisy digits"
 # The σ or p that the rule is told, over the true one.
 FACTORS = (0.5, 0.7, 1.0, 1.4, 2.0)
 RULE, BEST, VALIDATION, FIXED, NONE = "rule", "best step", "validation split", "fixed step", "no stopping"
-RIVALS = (VALIDATION, FIXED, NONE)
+ESTIMATE, WAVE = "estimated noise", "Label Wave"
+RIVALS = (VALIDATION, FIXED, NONE, ESTIMATE, WAVE)
 OUTCOMES = {REPRODUCED: "rule better", INCONCLUSIVE: "inconclusive", NOT_REPRODUCED: "rule worse"}
 COLUMNS = [
     *("task", "noise", "train_size", "caveat", "method", "factor", "runs", "step", "error"),
@@ -39,6 +40,7 @@ class Condition:
     loss: pd.DataFrame
     floors: Mapping[float, float | pd.Series]
     validated: pd.DataFrame | None  # the step that a validation split chose, and the error there
+    audits: pd.DataFrame | None = None  # a row for each run, where the experiment is audited
 
 
 def stopping_table(results: Results) -> pd.DataFrame:
@@ -72,7 +74,15 @@ def _digit_conditions(results: Results) -> Iterator[Condition]:
                 if factor == 1 or p < 1 - 1 / runs.classes
             },
             _validated(split.curves("validation_error"), split.curves("error_clean")) if split else None,
+            _audits(results, runs),
         )
+
+
+def _audits(results: Results, runs: ClassifierRuns) -> pd.DataFrame | None:
+    if (audits := results.tables.get("audits")) is None:
+        return None
+    own = audits[(audits.experiment == runs.setting["experiment"]) & (audits.noise == runs.noise)]
+    return own.set_index("run") if len(own) else None
 
 
 def _with_split(everything: list[Kind], noise: Callable[[Kind], float]) -> Iterator[tuple[Kind, Kind | None]]:
@@ -116,19 +126,28 @@ def _rows(condition: Condition) -> Iterator[dict]:
         for factor, floor in condition.floors.items()
     }
     for factor, steps in fired.items():
-        outcomes = {"never_fired": steps.isna().sum(), "fired_at_once": (steps == 0).sum()}
-        yield row(RULE, stopped_at(steps)) | {"factor": factor} | outcomes
+        yield row(RULE, stopped_at(steps)) | {"factor": factor} | _outcomes(steps)
 
     rivals = {
         VALIDATION: condition.validated,
         FIXED: stopped_at(best_fixed_step(excess)),
         NONE: stopped_at(pd.Series(last, error.index)),
     }
+    notes = {}
+    if condition.audits is not None:
+        audits = condition.audits.reindex(error.index)
+        rivals |= {ESTIMATE: stopped_at(audits.stop_step), WAVE: stopped_at(audits.wave_step)}
+        notes[ESTIMATE] = _outcomes(audits.stop_step)
     for method, stopped in rivals.items():
         if stopped is not None:
             gain = means((stopped.error - stopped_at(fired[1]).error) / least).estimate()
             interval = {"advantage": gain.value, "advantage_low": gain.low, "advantage_high": gain.high}
-            yield row(method, stopped) | interval | {"verdict": OUTCOMES[above(0).verdict(gain)]}
+            verdict = {"verdict": OUTCOMES[above(0).verdict(gain)]}
+            yield row(method, stopped) | interval | verdict | notes.get(method, {})
+
+
+def _outcomes(fired: pd.Series) -> dict[str, int]:
+    return {"never_fired": fired.isna().sum(), "fired_at_once": (fired == 0).sum()}
 
 
 def with_plane(stopping: pd.DataFrame, results: Results) -> pd.DataFrame:

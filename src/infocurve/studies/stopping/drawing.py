@@ -42,7 +42,7 @@ def draw_stopping(table: pd.DataFrame) -> Figure:
         _draw_factors(lower, rows, level, told)
         headline(upper, task, "; ".join(filter(None, rows.caveat.unique())))
     entries = legend_entries(rivals.axes)
-    rivals.legend(entries.values(), entries, loc="outside upper center", ncols=4)
+    rivals.legend(entries.values(), entries, loc="outside upper center", ncols=6)
 
     points = table[table.series.notna()]
     for axes, across in zip(plane.subplots(1, 2), ("h_pred", "error"), strict=True):
@@ -66,7 +66,12 @@ def _draw_rivals(axes: Axes, rows: pd.DataFrame, level: str) -> None:
                 [conditions.index(key) for key in zip(shown.noise, shown.train_size, strict=True)]
             )
             _draw_excess(
-                axes, places + 0.17 * (index - 1.5), shown, linestyle="", label=method, **series_style(index)
+                axes,
+                places + 0.13 * (index - len(RIVALS) / 2),
+                shown,
+                linestyle="",
+                label=method,
+                **series_style(index),
             )
     axes.set_xticks(range(len(conditions)), [f"{level} = {p:g}\n{size:,.0f} rows" for p, size in conditions])
     for boundary in np.arange(len(conditions) - 1) + 0.5:

@@ -1,0 +1,81 @@
+"""What an audit needs of a training: now and then, each training example's scores."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from infocurve.logs.shortlist import Shortlist
+from infocurve.schedule import spaced
+from infocurve.storage.parquet import table_writer, tidy, write_table
+from infocurve.storage.schemas import CHANGES, SCORES
+from infocurve.training.blocks import LOOK_RATIO, ClassifierBlock, Networks
+from infocurve.training.driver import Records
+from infocurve.training.inputs import Inputs
+
+
+class Looks:
+    """Shortlists at some of the logged steps, and after each epoch the number of predictions that changed."""
+
+    def __init__(
+        self, networks: Networks, x: Inputs, labels: NDArray, logged: list[int], batches: int
+    ) -> None:
+        self._networks, self._x, self._labels = networks, x, labels
+        self.steps = spaced(logged, LOOK_RATIO)
+        self.epoch_ends = range(batches, logged[-1] + 1, batches)
+        self.shortlists, self.changes = Records(len(self.steps)), Records(len(self.epoch_ends))
+        self._predicted = torch.full(labels.shape, -1)
+
+    def observe(self, step: int) -> None:
+        if step not in self.steps and step not in self.epoch_ends:
+            return
+        predicted, classes, log_p = [], [], []
+        examples, chunk = self._labels.shape[1], self._networks.chunk
+        for first in range(0, examples, chunk):
+            rows = slice(first, min(first + chunk, examples))
+            logits = self._networks.logits(self._x[rows])
+            predicted.append(logits.max(dim=1).indices.cpu())
+            if step in self.steps:
+                scores = logits.log_softmax(dim=1).transpose(1, 2).flatten(0, 1).numpy(force=True)
+                found = Shortlist.of(self._labels[:, rows].ravel(), scores)
+                classes.append(torch.from_numpy(found.classes).short().unflatten(0, (len(logits), -1)))
+                log_p.append(torch.from_numpy(found.log_p).unflatten(0, (len(logits), -1)))
+        if step in self.steps:
+            self.shortlists.append({"classes": torch.cat(classes, dim=1), "log_p": torch.cat(log_p, dim=1)})
+        if step in self.epoch_ends:
+            before, self._predicted = self._predicted, torch.cat(predicted, dim=1)
+            self.changes.append({"changed": (before != self._predicted).sum(dim=1)})
+
+    def state_dict(self) -> dict[str, Any]:
+        records = {"shortlists": self.shortlists.state_dict(), "changes": self.changes.state_dict()}
+        return records | {"predicted": self._predicted}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.shortlists.load_state_dict(state["shortlists"], torch.device("cpu"))
+        self.changes.load_state_dict(state["changes"], torch.device("cpu"))
+        self._predicted = state["predicted"]
+
+
+def write_looks(
+    looks: Looks | None, block: ClassifierBlock, scores: Path, changes: Path, device: str
+) -> None:
+    """Without an audit, both tables are empty. Each run's scores are one row group."""
+    keys = {"experiment": block.experiment, "noise": block.noise.rate}
+    few_values = [name for name in SCORES.names if not name.endswith("log_p")]
+    with table_writer(scores, SCORES, device=device, use_dictionary=few_values) as writer:
+        if looks is None:
+            write_table(CHANGES.empty_table(), changes)
+            return
+        kept = looks.shortlists.by_run()
+        for run, classes, log_p in zip(block.seeds, kept["classes"], kept["log_p"], strict=True):
+            shortlist = Shortlist(classes.reshape(-1, classes.shape[-1]), log_p.reshape(-1, log_p.shape[-1]))
+            step, example = (part.ravel() for part in np.indices(classes.shape[:2]))
+            columns = {"y_true": shortlist.labels, "y_pred": shortlist.predictions, **shortlist.columns()}
+            table = tidy(SCORES, **keys, run=run, step=np.take(looks.steps, step), id=example, **columns)
+            writer.write_table(table, row_group_size=len(table))
+    # The first epoch has none before it to differ from.
+    changed, runs = looks.changes.by_run()["changed"][:, 1:], np.array(block.seeds)[:, None]
+    steps = np.array(looks.epoch_ends[1:], np.int64)
+    write_table(tidy(CHANGES, **keys, run=runs, step=steps, changed=changed), changes, device=device)

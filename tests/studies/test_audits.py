@@ -1,0 +1,103 @@
+import numpy as np
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+from scipy.special import log_softmax
+from sklearn.metrics import average_precision_score
+
+from benchmarks.blocks import classifier_block
+from infocurve import audit
+from infocurve.data.dataset import Dataset
+from infocurve.data.table import table
+from infocurve.report.audit import write_experiments_page
+from infocurve.storage.parquet import write_table
+from infocurve.storage.weights import read_weights
+from infocurve.studies.audits import audit_block
+from infocurve.studies.plane.trajectories import measure_block
+from infocurve.training.blocks import Site
+from infocurve.training.classifiers import Classifiers, train_classifiers
+
+RAW = ("predictions", "losses", "weights", "scores", "changes")
+RECIPE = {"optimizer": "adam", "rate": 0.01, "batch_size": 50, "epochs": 12, "log_ratio": 1.0001}
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    """A user's table, in which row n is of class `abc`[n % 3]."""
+    folder, classes = tmp_path_factory.mktemp("table"), np.arange(750) % 3
+    features = np.random.default_rng(0).normal(size=(750, 40)) + 4 * np.eye(3, 40)[classes]
+    pd.DataFrame(features).add_prefix("f").assign(kind=np.array([*"abc"])[classes]).to_parquet(
+        folder / "t.pq"
+    )
+    table([folder / "t.pq"], "kind", [], [], "refuse", 0.2).save(folder / "data.npz")
+    return folder / "data.npz"
+
+
+def train(data, folder, audited=True):
+    model = {"kind": "mlp", "hidden": [64], "activation": "tanh"}
+    block = classifier_block(
+        "3-4", 0.25, data={"kind": "spirals"}, model=model, training=RECIPE, audit=audited
+    )
+    paths = [folder / f"{name}.parquet" for name in RAW]
+    train_classifiers(
+        block, data, *paths[:3], folder / "transitions.parquet", Site("cpu", 0, "same"), tuple(paths[3:])
+    )
+    return dict(zip(RAW, map(pd.read_parquet, paths), strict=True))
+
+
+@pytest.fixture(autouse=True)
+def rare_checkpoints(monkeypatch):
+    monkeypatch.setattr("infocurve.training.driver.Checkpoint.due", lambda self: False)
+
+
+def test_an_audit_changes_no_training_and_survives_a_resume(data, tmp_path, monkeypatch):
+    plain, whole = train(data, tmp_path / "plain", audited=False), train(data, tmp_path / "whole")
+    assert plain["scores"].empty and len(whole["changes"]) == 2 * 11
+    for name in RAW[:3]:
+        assert_frame_equal(plain[name], whole[name], check_exact=True)
+
+    steps, update = [], Classifiers.update
+
+    def dying_once(learner, step):
+        steps.append(step)
+        if len(steps) == 42:
+            raise KeyboardInterrupt
+        update(learner, step)
+
+    monkeypatch.setattr(Classifiers, "update", dying_once)
+    monkeypatch.setattr("infocurve.training.driver.Checkpoint.due", lambda self: len(steps) == 30)
+    with pytest.raises(KeyboardInterrupt):
+        train(data, tmp_path / "cut")
+    resumed = train(data, tmp_path / "cut")
+    assert steps[42] == 30
+    for name in RAW:
+        assert_frame_equal(resumed[name], whole[name], check_exact=True)
+
+
+def test_runs_are_scored_against_the_noise_put_in_under_the_users_own_rows(data, tmp_path):
+    raw, dataset = train(data, tmp_path), Dataset.load(data)
+    _, _, tensors = next(read_weights(tmp_path / "weights.parquet"))
+    first, first_bias, second, second_bias = (tensor[-1] for tensor in tensors.values())
+    logits = np.tanh(dataset.x_train @ first.reshape(64, -1).T + first_bias) @ second.reshape(3, -1).T
+    last = raw["scores"].query("run == 3 and step == step.max()")
+    expected = log_softmax(logits + second_bias, 1)[last.id, last.y_true]
+    np.testing.assert_allclose(last.label_log_p, expected, atol=1e-4)
+
+    files = {name: tmp_path / f"{name}.parquet" for name in (*RAW, "trajectory", "a", "s", "t")}
+    trajectory, _ = measure_block("standalone", "plugin", data, files["predictions"], files["losses"])
+    write_table(trajectory, files["trajectory"])
+    audit_block(data, *(files[name] for name in ("scores", "changes", "trajectory", "a", "s", "t")))
+    audits, suspects = pd.read_parquet(files["a"]).set_index("run"), pd.read_parquet(files["s"])
+    assert (suspects.clean == np.array([*"abc"])[suspects.id % 3]).all()
+    for run, rows in suspects.groupby("run"):
+        wrong, row = rows.label != rows.clean, audits.loc[run]
+        assert row.true_rate == wrong.mean() == pytest.approx(row.rate, abs=0.06)
+        assert 0.9 < row.average_precision == pytest.approx(average_precision_score(wrong, rows.score))
+        assert row.rate == pytest.approx(audit(files["scores"], run=run).rate)
+        error = pd.read_parquet(files["trajectory"]).query("run == @run").set_index("step").error_clean
+        assert row.stop_cost == error[row.stop_step] - error.min() < error.iloc[-1] - error.min()
+
+    write_experiments_page(files["scores"], data, tmp_path / "audit.html")
+    assert f"About {audits.rate[3]:.1%} of the labels" in (tmp_path / "audit.html").read_text(
+        encoding="utf-8"
+    )
