@@ -1,7 +1,8 @@
 """`python -m benchmarks.label_errors DATA_DIR`: the audit beside cleanlab and AUM, where the truth is known.
 
 DATA_DIR holds mnist/, with its four files, and cifar10/, with resnet18_features.npz and CIFAR-10N's labels
-as human_labels.csv. Every method gets the same network, optimiser and 10,000 examples.
+as human_labels.csv. Every method gets the same network, optimiser and 10,000 examples. MNIST's
+are at half their resolution, which quarters the time.
 """
 
 import gzip
@@ -28,8 +29,8 @@ from infocurve.label_errors.watch import label_wave
 from infocurve.storage.parquet import write_table
 
 EXAMPLES, CLASSES, EPOCHS, SEEDS = 10_000, 10, 20, range(5)
-FOLDS, FOLD_EPOCHS = 5, 6
-SYNTHETIC = ("none", "symmetric 20%", "symmetric 40%", "pair 30%")
+FOLDS, FOLD_EPOCHS = 5, 5
+SYNTHETIC = ("none", "symmetric 30%", "pair 30%")
 HUMAN = ("aggregate", "random1", "worst")
 TABLE = Path("results/label_errors.parquet")
 
@@ -54,9 +55,10 @@ def tasks(folder: Path) -> Iterator[tuple[str, str, int, Task]]:
         inputs = [torch.tensor(part[:EXAMPLES]).float() for part in (x, x_test)]
         return Task(inputs[0], clean, clean, inputs[1], torch.tensor(y_test).long())
 
-    pixels = [
-        mnist(f"{part}-images-idx3", 16).reshape(-1, 784)[:EXAMPLES] / 255 for part in ("train", "t10k")
+    images = [
+        mnist(f"{part}-images-idx3", 16).reshape(-1, 14, 2, 14, 2)[:EXAMPLES] for part in ("train", "t10k")
     ]
+    pixels = [part.mean((2, 4)).reshape(EXAMPLES, -1) / 255 for part in images]
     digits = task(pixels[0], mnist("train-labels-idx1", 8), pixels[1], mnist("t10k-labels-idx1", 8))
     features = np.load(folder / "cifar10/resnet18_features.npz")
     cifar = task(*(features[name] for name in ("x_train", "y_train", "x_test", "y_test")))
@@ -80,14 +82,14 @@ def corrupted(clean: Tensor, noise: str, seed: int) -> Tensor:
 
 class Training:
     def __init__(self, task: Task) -> None:
-        self.model = nn.Sequential(nn.Linear(task.x.shape[1], 256), nn.ReLU(), nn.Linear(256, CLASSES))
+        self.model = nn.Sequential(nn.Linear(task.x.shape[1], 128), nn.ReLU(), nn.Linear(128, CLASSES))
         self.seconds = 0.0
-        self._task, self._optimiser = task, torch.optim.Adam(self.model.parameters(), 1e-3, fused=True)
+        self._task, self._optimiser = task, torch.optim.Adam(self.model.parameters(), 3e-3, fused=True)
 
     def epoch(self, rows: Tensor) -> Tensor:
         """The logits that each example got in its own batch."""
         started, seen = time.process_time(), torch.zeros(EXAMPLES, CLASSES)
-        for batch in rows[torch.randperm(len(rows))].split(128):
+        for batch in rows[torch.randperm(len(rows))].split(256):
             logits = self.model(self._task.x[batch])
             seen[batch] = logits.detach()
             self._optimiser.zero_grad()

@@ -67,8 +67,8 @@ def test_neither_the_steps_numbers_nor_the_ids_kind_change_the_result(simulated,
 
 def test_a_pause_is_found_on_a_geometric_schedule_that_starts_untrained():
     steps = np.unique(np.r_[0, np.geomspace(1, 10_000, 36).round()])
-    agreement = 0.1 + 0.6 / (1 + (60 / (steps + 1)) ** 2) + 0.3 / (1 + (4000 / (steps + 1)) ** 3)
-    pause = steps[find_window(steps, agreement, 10).pause]
+    learnt = -0.02 + 0.6 / (1 + (60 / (steps + 1)) ** 2) + 0.4 / (1 + (4000 / (steps + 1)) ** 3)
+    pause = steps[find_window(steps, learnt).pause]
     assert 150 < pause.min() < pause.max() < 2000
 
 

@@ -1,7 +1,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from pandas.testing import assert_frame_equal
 from scipy.special import log_softmax
 from sklearn.metrics import average_precision_score
 
@@ -10,7 +9,7 @@ from infocurve import audit
 from infocurve.data.dataset import Dataset
 from infocurve.data.table import table
 from infocurve.report.audit import write_experiments_page
-from infocurve.storage.parquet import write_table
+from infocurve.storage.parquet import read_table, write_table
 from infocurve.storage.weights import read_weights
 from infocurve.studies.audits import audit_block
 from infocurve.studies.plane.trajectories import measure_block
@@ -42,7 +41,7 @@ def train(data, folder, audited=True):
     train_classifiers(
         block, data, *paths[:3], folder / "transitions.parquet", Site("cpu", 0, "same"), tuple(paths[3:])
     )
-    return dict(zip(RAW, map(pd.read_parquet, paths), strict=True))
+    return dict(zip(RAW, map(read_table, paths), strict=True))
 
 
 @pytest.fixture(autouse=True)
@@ -52,9 +51,8 @@ def rare_checkpoints(monkeypatch):
 
 def test_an_audit_changes_no_training_and_survives_a_resume(data, tmp_path, monkeypatch):
     plain, whole = train(data, tmp_path / "plain", audited=False), train(data, tmp_path / "whole")
-    assert plain["scores"].empty and len(whole["changes"]) == 2 * 11
-    for name in RAW[:3]:
-        assert_frame_equal(plain[name], whole[name], check_exact=True)
+    assert len(plain["scores"]) == 0 and len(whole["changes"]) == 2 * 11
+    assert all(plain[name].equals(whole[name]) for name in ("predictions", "weights"))
 
     steps, update = [], Classifiers.update
 
@@ -70,8 +68,7 @@ def test_an_audit_changes_no_training_and_survives_a_resume(data, tmp_path, monk
         train(data, tmp_path / "cut")
     resumed = train(data, tmp_path / "cut")
     assert steps[42] == 30
-    for name in RAW:
-        assert_frame_equal(resumed[name], whole[name], check_exact=True)
+    assert all(resumed[name].equals(whole[name]) for name in ("predictions", "weights", "scores", "changes"))
 
 
 def test_runs_are_scored_against_the_noise_put_in_under_the_users_own_rows(data, tmp_path):
@@ -79,7 +76,7 @@ def test_runs_are_scored_against_the_noise_put_in_under_the_users_own_rows(data,
     _, _, tensors = next(read_weights(tmp_path / "weights.parquet"))
     first, first_bias, second, second_bias = (tensor[-1] for tensor in tensors.values())
     logits = np.tanh(dataset.x_train @ first.reshape(64, -1).T + first_bias) @ second.reshape(3, -1).T
-    last = raw["scores"].query("run == 3 and step == step.max()")
+    last = raw["scores"].to_pandas().query("run == 3 and step == step.max()")
     expected = log_softmax(logits + second_bias, 1)[last.id, last.y_true]
     np.testing.assert_allclose(last.label_log_p, expected, atol=1e-4)
 

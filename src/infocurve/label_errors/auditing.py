@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from infocurve.errors import InputError
 from infocurve.label_errors.evidence import RECORDED, Evidence, read_evidence
 from infocurve.label_errors.noise import Noise, beliefs, check_classes, estimate_noise, suspicion
-from infocurve.label_errors.window import Window, find_window
+from infocurve.label_errors.window import Window, find_window, learnt
 from infocurve.logs.shortlist import Shortlist
 
 ASSUMPTIONS = (
@@ -70,7 +70,7 @@ def judge(evidence: Evidence, names: Sequence[Any] | None = None) -> Audit:
     roll = _Roll(evidence)
     count = len(evidence.classes or ()) or roll.classes
     check_classes(count)
-    window = find_window(evidence.steps, roll.agreement, count)
+    window = find_window(evidence.steps, roll.learnt)
     early = beliefs(roll.labels, roll.looks(window.early), blind=False)
     paused = beliefs(roll.labels, roll.looks(window.pause), blind=True)
     count = max(count, early.classes.max() + 1, paused.classes.max() + 1, len(names or ()))
@@ -121,13 +121,15 @@ class _Roll:
         self.labels = np.empty(0, np.int32)
         self.classes = 2
         self.agreement: list[float] = []
+        self.learnt: list[float] = []
         self._present: list[int] = []
         for step in evidence.steps:
-            table = evidence.read(step, ["id", "y_true", "y_pred"])
+            table = evidence.read(step, ["id", "y_true", "y_pred", "label_log_p"])
             labels, predicted = table["y_true"].to_numpy(), table["y_pred"].to_numpy()
             self._enter(step, table["id"].combine_chunks(), labels)
             self.classes = max(self.classes, int(labels.max()) + 1, int(predicted.max()) + 1)
             self.agreement.append(float(np.mean(labels == predicted)))
+            self.learnt.append(learnt(labels.astype(int), -table["label_log_p"].to_numpy().mean(dtype=float)))
             self._present.append(len(table))
         if np.median(self._present) < len(self.ids) / 2:
             raise InputError(

@@ -6,26 +6,27 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from infocurve.label_errors.noise import beliefs, check_classes, estimate_noise
-from infocurve.label_errors.window import find_window
+from infocurve.label_errors.window import find_window, learnt
 from infocurve.logs.shortlist import Shortlist
 
 # No classifier is sure of every class, so at its best it leaves some of the labels' information unlearnt.
 UNLEARNT = 0.05
-LEAST_INFORMATION = 0.01
+LEARNT = 0.8
 
 
 @dataclass(frozen=True)
 class _Look:
-    agreement: float
+    learnt: float
     rate: float
     low: float
     entropy: float
     information: float
+    guessing: float  # the error of always naming the commonest label
 
     @property
     def shows_noise(self) -> bool:
         """Not if the labels may all be right, nor before anything has been learnt."""
-        return self.low > self.rate / 10 and self.information > LEAST_INFORMATION
+        return self.rate / 10 < self.low and self.rate < LEARNT * self.guessing
 
 
 class NoiseWatch:
@@ -44,12 +45,15 @@ class NoiseWatch:
         noise = estimate_noise(beliefs(labels, [(slice(None), examples)], blind=True), self._classes)
         # A step that comes again, as after a restart from a checkpoint, begins another history.
         self._looks = {earlier: look for earlier, look in self._looks.items() if earlier < step}
-        agreeing = float(np.mean(examples.predictions == labels))
-        self._looks[step] = _Look(agreeing, noise.rate, noise.low, noise.entropy, noise.information)
+        explained = learnt(labels, examples.loss)
+        guessing = 1 - np.bincount(labels).max() / len(labels)
+        self._looks[step] = _Look(
+            explained, noise.rate, noise.low, noise.entropy, noise.information, guessing
+        )
         looks = np.array([astuple(look) for look in self._looks.values()])
-        pause = find_window(list(self._looks), looks[:, 0], self._classes).pause
-        typical = _Look(*looks[pause].mean(0).tolist())
-        shown = typical.shows_noise and _Look(*looks[pause[-1]]).shows_noise
+        window = find_window(list(self._looks), looks[:, 0])
+        typical, last = _Look(*looks[window.pause].mean(0).tolist()), _Look(*looks[window.pause[-1]])
+        shown = window.found and typical.shows_noise and last.shows_noise
         self.rate, self.floor = typical.rate, shown * (typical.entropy + UNLEARNT * typical.information)
         if self.step is None or self.step >= step:
             self.step = step if shown and examples.loss <= self.floor else None

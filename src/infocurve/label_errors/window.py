@@ -1,18 +1,19 @@
 """When a run knows the classes, and has not yet learnt the wrong labels.
 
-A network first learns what the classes have in common, and only later each label by heart. Its agreement with
-the labels therefore rises twice, and pauses between (Arpit et al. 2017).
+A network first learns what the classes have in common, and only later each label by heart. Its loss
+therefore falls twice, and pauses between (Arpit et al. 2017).
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import logit
+from scipy.special import entr, logit
 
-# Gains in the log-odds of agreement, for each doubling of the training time.
-PAUSE, SAME = 0.4, 0.02
-FITTED = 0.97
+# Gains in the log-odds of what is learnt, for each doubling of the training time. At first it is ln 2 or more.
+PAUSE, SAME = 0.5, 0.02
+HORIZON = 2.5  # a pause gains no more than any doubling that starts up to this many times as late
+LEAST, FITTED = 0.01, 0.95
 
 
 @dataclass(frozen=True)
@@ -21,31 +22,37 @@ class Window:
 
     pause: range  # where the noise is measured
     early: range  # where the examples are ranked
+    found: bool  # or else `pause` is only the nearest thing to one
     still_learning: bool  # the pause may lie beyond the run's end
 
 
-def find_window(steps: ArrayLike, agreement: ArrayLike, classes: int) -> Window:
-    """The first doubling of the training time over which the agreement gains less than over later ones.
+def learnt(labels: NDArray, loss: float) -> float:
+    """The share of the labels' entropy that a model with this cross-entropy explains."""
+    return float(1 - loss / max(entr(np.bincount(labels) / len(labels)).sum(), 1e-9))
 
-    >>> find_window(range(10), [0.4, 0.7, 0.74, 0.75, 0.77, 0.8, 0.85, 0.9, 0.95, 0.99], classes=10).pause
+
+def find_window(steps: ArrayLike, explained: ArrayLike) -> Window:
+    """The first doubling of the training time over which what is `learnt` gains less than over the next few.
+
+    >>> find_window(range(10), [0.2, 0.4, 0.44, 0.45, 0.47, 0.5, 0.6, 0.7, 0.8, 0.9]).pause
     range(1, 4)
     """
-    time = _time(np.asarray(steps, np.float64))
-    above_chance = np.clip((np.asarray(agreement) - 1 / classes) / (1 - 1 / classes), 1e-3, 1 - 1e-3)
-    doubled = logit(np.interp(np.log(2 * time), np.log(time), above_chance))
-    gain = doubled - logit(above_chance)
-    # The agreement also stands still before the run has learnt anything, and once it has learnt everything.
-    inside = (2 * time <= time[-1]) & (above_chance >= above_chance.max() / 4)
-    starts = np.flatnonzero(inside & (doubled < logit(FITTED)))
+    time, share = _time(np.asarray(steps, np.float64)), np.clip(explained, LEAST, 1 - 1e-3)
+    doubled = np.interp(np.log(2 * time), np.log(time), share)
+    gain = logit(doubled) - logit(share)
+    # The loss also stands still before the run has learnt anything, and once it has learnt everything.
+    starts = np.flatnonzero((2 * time <= time[-1]) & (share > LEAST) & (doubled < FITTED))
     if len(starts):
-        later = gain[starts[np.minimum(np.searchsorted(time[starts], 1.5 * time[starts]), len(starts) - 1)]]
-        pauses = starts[(gain[starts] < PAUSE) & (later > gain[starts] - SAME)]
+        horizons = np.searchsorted(time[starts], HORIZON * time[starts], side="right")
+        least = np.array([gain[starts[first:last]].min() for first, last in enumerate(horizons)])
+        pauses = starts[(gain[starts] < PAUSE) & (gain[starts] < least + SAME)]
         start = pauses[0] if len(pauses) else starts[gain[starts].argmin()]
-        still_learning = start == starts[-1] and gain[start] >= PAUSE and above_chance[-1] < FITTED
+        still_learning = start == starts[-1] and gain[start] >= PAUSE and share[-1] < FITTED
     else:
-        start, still_learning = (above_chance >= above_chance.max() / 2).argmax(), above_chance[-1] < FITTED
+        start, still_learning = (share >= share.max() / 2).argmax(), share[-1] < FITTED
+    found = bool(start in starts and gain[start] < PAUSE)
     pause_end, early_end = np.searchsorted(time, [2 * time[start], 6 * time[start]], side="right")
-    return Window(range(start, pause_end), range(early_end), bool(still_learning))
+    return Window(range(start, pause_end), range(early_end), found, bool(still_learning))
 
 
 def _time(steps: NDArray[np.float64]) -> NDArray[np.float64]:
