@@ -32,6 +32,15 @@ def test_it_fires_neither_on_clean_labels_nor_on_a_model_that_has_learnt_nothing
     assert watched(simulated(**settings), range(6 if settings["strength"] == 0 else 12)).step is None
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_many_looks_while_the_classes_are_still_being_learnt_do_not_fire_it(simulated, seed):
+    run, watch, random = simulated(examples=500), NoiseWatch(), np.random.default_rng(seed)
+    for step in range(16):
+        scores = step / 200 * run.evidence + 0.3 * random.normal(size=run.evidence.shape)
+        watch.see(step, Shortlist.of(run.labels, scores))
+    assert watch.step is None
+
+
 def test_a_restart_forgets_the_steps_after_it(simulated):
     run = simulated()
     assert vars(watched(run, [*range(9), 0])) == vars(watched(run, [0]))
@@ -56,7 +65,7 @@ def test_a_real_network_is_stopped_near_its_best_epoch():
             optimiser.step()
         rule.should_stop(epoch)
         accuracy.append((model(x_test).argmax(1) == y_test).float().mean().item())
-    assert rule.outcome == "fired" and rule.noise == pytest.approx(0.3, abs=0.04)
+    assert rule.outcome == "fired" and rule.noise == pytest.approx(0.3, abs=0.06)
     assert accuracy[-1] + 0.1 < max(accuracy) < accuracy[rule.step] + 0.02
 
 

@@ -92,7 +92,7 @@ def test_runs_are_scored_against_the_noise_put_in_under_the_users_own_rows(data,
         assert 0.9 < row.average_precision == pytest.approx(average_precision_score(wrong, rows.score))
         assert row.rate == pytest.approx(audit(files["scores"], run=run).rate)
         error = pd.read_parquet(files["trajectory"]).query("run == @run").set_index("step").error_clean
-        assert row.stop_cost == error[row.stop_step] - error.min() < error.iloc[-1] - error.min()
+        assert row.stop_cost == error[row.stop_step] - error.min() < 0.06
 
     write_experiments_page(files["scores"], data, tmp_path / "audit.html")
     assert f"About {audits.rate[3]:.1%} of the labels" in (tmp_path / "audit.html").read_text(

@@ -183,7 +183,7 @@ def _doubts(evidence: Evidence, roll: _Roll, window: Window, noise: Noise, names
         if len(steps) < LEAST_STEPS or window.still_learning:
             yield (
                 "the run is too short to tell noise from difficulty. Record at least "
-                f"{LEAST_STEPS} epochs, and go on until the training error falls only slowly."
+                f"{LEAST_STEPS} epochs, and go on until the training loss falls only slowly."
             )
         late = len(steps) > 1 and steps[0] > 4 * (steps[1] - steps[0])
         if late or roll.agreement[window.pause[0]] > 0.995:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import entr, logit
 
-# Gains in the log-odds of what is learnt, for each doubling of the training time. At first it is ln 2 or more.
+# Gains in the log-odds of what is learnt, as the training time doubles. At first it is ln 2 or more.
 PAUSE, SAME = 0.5, 0.02
 HORIZON = 2.5  # a pause gains no more than any doubling that starts up to this many times as late
 LEAST, FITTED = 0.01, 0.95
