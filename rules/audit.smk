@@ -26,7 +26,7 @@ rule audit_block:
 
 
 rule write_audit:
-    """Join an experiment's audits, and show its first run at its highest noise on a page."""
+    """Join an experiment's audits, and show its first run at its last noise on a page."""
     input:
         data=dataset_of,
         scores=lambda w: plan.shown_scores(w.experiment),

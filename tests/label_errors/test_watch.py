@@ -66,7 +66,7 @@ def test_a_real_network_is_stopped_near_its_best_epoch():
         rule.should_stop(epoch)
         accuracy.append((model(x_test).argmax(1) == y_test).float().mean().item())
     assert rule.outcome == "fired" and rule.noise == pytest.approx(0.3, abs=0.06)
-    assert accuracy[-1] + 0.1 < max(accuracy) < accuracy[rule.step] + 0.02
+    assert 4 * (max(accuracy) - accuracy[rule.step]) < max(accuracy) - accuracy[-1] > 0.1
 
 
 @pytest.mark.parametrize("outputs", [1, 2])

@@ -159,7 +159,7 @@ class Plan:
         return [self.results / "experiments" / name / "audit/audit.html" for name in audited]
 
     def shown_scores(self, name: str) -> Path:
-        """Those of the first block at the highest noise."""
+        """Those of the first block at the last level of noise."""
         if "audits" not in self._tables(name):
             raise InputError(f"an audit needs config key experiments.{name}.audit: true.")
         first_blocks = [folder for folder in self._folders(name) if "/0-" in folder]

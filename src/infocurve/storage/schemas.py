@@ -37,10 +37,11 @@ SCORES = pa.schema(
         *KEYS,
         *((name, pa.int32()) for name in ("id", "y_true", "y_pred", "rival1", "rival2", "rival3")),
         *((f"{name}_log_p", pa.float32()) for name in ("label", "rival1", "rival2", "rival3")),
+        NOISE_KIND,
     ]
 )
 
-CHANGES = pa.schema([*KEYS, ("changed", pa.int64())])
+CHANGES = pa.schema([*KEYS, ("changed", pa.int64()), NOISE_KIND])
 
 AUDITS = pa.schema(
     [
@@ -52,6 +53,7 @@ AUDITS = pa.schema(
         *((name, pa.int64()) for name in ("stop_step", "wave_step")),
         ("stop_cost", pa.float64()),
         ("warnings", pa.string()),
+        NOISE_KIND,
     ]
 )
 

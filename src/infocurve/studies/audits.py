@@ -21,7 +21,7 @@ from infocurve.storage.schemas import AUDITS
 
 @dataclass(frozen=True)
 class AuditedRun:
-    keys: dict[str, object]  # experiment, noise and run
+    keys: dict[str, object]  # experiment, noise, noise_kind and run
     evidence: Evidence
     audit: Audit
 
@@ -35,8 +35,10 @@ def audited_runs(scores: Path, dataset: Dataset) -> Iterator[AuditedRun]:
     with open_table(scores) as file:
         for group in range(file.num_row_groups):
             table = file.read_row_group(group, use_threads=False)
-            (keys,) = table.select(["experiment", "noise", "run"]).slice(0, 1).to_pylist()
-            evidence = _evidence(table, dataset, "{experiment} at noise {noise:g}, run {run}".format(**keys))
+            (keys,) = table.select(["experiment", "noise", "noise_kind", "run"]).slice(0, 1).to_pylist()
+            evidence = _evidence(
+                table, dataset, "{experiment}, {noise_kind} {noise:g}, run {run}".format(**keys)
+            )
             # They are kept with the result.
             with warnings.catch_warnings(action="ignore"):
                 found = judge(evidence, dataset.class_names.tolist())

@@ -22,10 +22,10 @@ from infocurve.storage.weights import write_weights
 from infocurve.training.blocks import ClassifierBlock, Site
 from infocurve.training.driver import Checkpoint, Records, drive
 from infocurve.training.inputs import Inputs, batch_order
+from infocurve.training.looks import Looks, write_looks
 from infocurve.training.noise import realised_table
 from infocurve.training.objectives import Task
 from infocurve.training.trained import Blueprint
-from infocurve.training.looks import Looks, write_looks
 
 
 class Classifiers:
@@ -209,5 +209,5 @@ def train_classifiers(
     cells = pa.concat_tables(tidy(TRANSITIONS, **keys, **columns) for columns in learner.transitions())
     write_table(cells.combine_chunks(), transitions, device=device)
     if looks:
-        write_looks(learner.looks, block, *looks, device)
+        write_looks(learner.looks, keys, learner.runs, *looks, device)
     checkpoint.remove()

@@ -11,7 +11,7 @@ from infocurve.logs.shortlist import Shortlist
 from infocurve.schedule import spaced
 from infocurve.storage.parquet import table_writer, tidy, write_table
 from infocurve.storage.schemas import CHANGES, SCORES
-from infocurve.training.blocks import LOOK_RATIO, ClassifierBlock, Networks
+from infocurve.training.blocks import LOOK_RATIO, Networks
 from infocurve.training.driver import Records
 from infocurve.training.inputs import Inputs
 
@@ -59,23 +59,22 @@ class Looks:
 
 
 def write_looks(
-    looks: Looks | None, block: ClassifierBlock, scores: Path, changes: Path, device: str
+    looks: Looks | None, keys: dict[str, Any], runs: range, scores: Path, changes: Path, device: str
 ) -> None:
     """Without an audit, both tables are empty. Each run's scores are one row group."""
-    keys = {"experiment": block.experiment, "noise": block.noise.rate}
     few_values = [name for name in SCORES.names if not name.endswith("log_p")]
     with table_writer(scores, SCORES, device=device, use_dictionary=few_values) as writer:
         if looks is None:
             write_table(CHANGES.empty_table(), changes)
             return
         kept = looks.shortlists.by_run()
-        for run, classes, log_p in zip(block.seeds, kept["classes"], kept["log_p"], strict=True):
+        for run, classes, log_p in zip(runs, kept["classes"], kept["log_p"], strict=True):
             shortlist = Shortlist(classes.reshape(-1, classes.shape[-1]), log_p.reshape(-1, log_p.shape[-1]))
             step, example = (part.ravel() for part in np.indices(classes.shape[:2]))
             columns = {"y_true": shortlist.labels, "y_pred": shortlist.predictions, **shortlist.columns()}
             table = tidy(SCORES, **keys, run=run, step=np.take(looks.steps, step), id=example, **columns)
             writer.write_table(table, row_group_size=len(table))
     # The first epoch has none before it to differ from.
-    changed, runs = looks.changes.by_run()["changed"][:, 1:], np.array(block.seeds)[:, None]
+    changed = looks.changes.by_run()["changed"][:, 1:]
     steps = np.array(looks.epoch_ends[1:], np.int64)
-    write_table(tidy(CHANGES, **keys, run=runs, step=steps, changed=changed), changes, device=device)
+    write_table(tidy(CHANGES, **keys, run=np.c_[runs], step=steps, changed=changed), changes, device=device)
