@@ -35,7 +35,11 @@ async def force_stale_jobs(dag, *arguments, original=DAG.update_needrun, **optio
     reasons = Counter()
     with plain_errors():
         for job in dag.jobs:
-            if has_order(job) and job.rule.name not in ("download", "fetch_model") and (why := why_stale(job)):
+            if (
+                has_order(job)
+                and job.rule.name not in ("download", "fetch_model")
+                and (why := why_stale(job))
+            ):
                 dag.forcefiles.update(job.output)
                 reasons[job.rule.name, why] += 1
     AUDITOR.save()
