@@ -10,10 +10,8 @@ figures: .venv/installed
 report: .venv/installed
 	$(BIN)/snakemake --cores 8 report
 
-# The workflow's tests run jobs in parallel by themselves.
 test: .venv/installed-test
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 8 -m "not dag and not acceptance"
-	$(BIN)/pytest -m "dag and not acceptance"
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 8 --dist loadgroup -m "not acceptance"
 
 acceptance: .venv/installed-test .venv/installed-bench
 	$(BIN)/pytest -m acceptance
