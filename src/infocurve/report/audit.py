@@ -61,9 +61,10 @@ def _page(audit: Audit, name: str, log: Path | pd.DataFrame, exhibits: list[Exhi
 
 
 def _predictions(evidence: Evidence) -> pd.DataFrame:
-    return pd.concat(
+    steps = (
         evidence.read(step, ["y_true", "y_pred"]).to_pandas().assign(step=step) for step in evidence.steps
     )
+    return pd.concat(steps).assign(split="out of sample" if evidence.out_of_sample else "train")
 
 
 @styled()
