@@ -1,11 +1,13 @@
 """The top five eigenvalues of LeNet-5's loss on 128 digits, each to 1e-3 of itself.
 
 `lenet_cold` is one snapshot, from nothing. `lenet_warm` is the three that follow it, ten steps of Adam apart;
-whoever can use the answer for the snapshot before gets it.
+whoever can use the answer for the snapshot before gets it. Neither side checks its operator. Ours certifies
+that no eigenvalue is missing, which no peer does; the cases that end in `_lanczos` leave that out.
 """
 
 import copy
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import torch
@@ -16,6 +18,7 @@ from torch import nn
 from benchmarks.harness import Case
 from benchmarks.spectrum_peers import Data, curvlinops_operator, lanczos, power_iteration
 from infocurve.curvature import Spectrum, spectrum
+from infocurve.curvature.model_spectrum import Solver
 from infocurve.models.convolutional import lenet5
 
 EXAMPLES, SNAPSHOTS = 128, (200, 210, 220, 230)
@@ -30,26 +33,27 @@ LOSS = nn.CrossEntropyLoss()
 def cases() -> Iterator[Case]:
     (first, *later), data = train()
 
-    def ours(models: list[nn.Module], found: Spectrum | None) -> NDArray:
+    def ours(models: list[nn.Module], found: Spectrum | None, solver: Solver) -> NDArray:
         values = []
         for model in models:
-            found = spectrum(model, LOSS, data, tolerance=OURS, start=found)
+            found = spectrum(model, LOSS, data, tolerance=OURS, start=found, solver=solver, check=False)
             values.append(found.values)
         return torch.stack(values).numpy()
 
     def with_eigsh(models: list[nn.Module], start: NDArray | None) -> tuple[NDArray, NDArray]:
         return lanczos((curvlinops_operator(model, LOSS, data) for model in models), EIGSH, BASIS, start)
 
-    def case(name: str, models: list[nn.Module], found: Spectrum | None, start: NDArray | None) -> Case:
-        peers = {
-            "curvlinops + eigsh": lambda: with_eigsh(models, start)[0],
-            "PyHessian": lambda: [power_iteration(model, LOSS, data, PYHESSIAN) for model in models],
+    found, start = spectrum(first, LOSS, data, tolerance=OURS), with_eigsh([first], None)[1]
+    for name, models, starts in (
+        ("lenet_cold", [first], (None, None)),
+        ("lenet_warm", later, (found, start)),
+    ):
+        peers = {"curvlinops + eigsh": lambda models=models, start=starts[1]: with_eigsh(models, start)[0]}
+        slow = {
+            "PyHessian": lambda models=models: [power_iteration(m, LOSS, data, PYHESSIAN) for m in models]
         }
-        return Case(name, lambda: ours(models, found), peers, agree)
-
-    starts = spectrum(first, LOSS, data, tolerance=OURS), with_eigsh([first], None)[1]
-    yield case("lenet_cold", [first], None, None)
-    yield case("lenet_warm", later, *starts)
+        yield Case(name, partial(ours, models, starts[0], "certified"), peers | slow, agree)
+        yield Case(f"{name}_lanczos", partial(ours, models, starts[0], "lanczos"), peers, agree)
 
 
 def train() -> tuple[list[nn.Module], Data]:

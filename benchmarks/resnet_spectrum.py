@@ -34,7 +34,7 @@ def main(folder: Path) -> None:
     data, found = (images[:EXAMPLES], labels[:EXAMPLES]), []
     for seed in range(SEEDS):
         started = time.process_time()
-        found.append(spectrum(model, loss_fn, data, seed=seed).values.numpy())
+        found.append(spectrum(model, loss_fn, data, seed=seed, check=not seed).values.numpy())
         print(f"seed {seed}: {found[-1]} in {time.process_time() - started:.0f} s", flush=True)
     started = time.process_time()
     (expected,), _ = lanczos([curvlinops_operator(model.eval(), loss_fn, data)], tolerance=1e-4, basis=12)

@@ -29,7 +29,9 @@ def autograd_operator(model: nn.Module, loss_fn: nn.Module, data: Data) -> Linea
     flat = torch.cat([part.flatten() for part in gradient])
 
     def multiply(vector: NDArray) -> NDArray:
-        parts = torch.autograd.grad(flat, parameters, torch.from_numpy(vector).to(flat), retain_graph=True)
+        parts = torch.autograd.grad(
+            flat, parameters, torch.from_numpy(vector).flatten().to(flat), retain_graph=True
+        )
         return torch.cat([part.flatten() for part in parts]).cpu().numpy()
 
     return LinearOperator((len(flat), len(flat)), multiply, dtype=np.float32)

@@ -5,8 +5,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from infocurve.curvature.log import QUANTITIES, read_eigenvalues
 from infocurve.errors import InputError
-from infocurve.logs.eigenvalue_reader import read_eigenvalues
 
 VERSION_1 = Path(__file__).parents[1] / "formats" / "tracker_v1.parquet"
 
@@ -46,3 +46,13 @@ def test_a_bad_log_is_named_with_its_fault(name, text, message, tmp_path):
     (tmp_path / name).write_text(text)
     with pytest.raises(InputError, match=f"{name}.*{message}"):
         read_eigenvalues(tmp_path / name)
+
+
+def test_a_log_with_every_quantity_keeps_its_meaning_in_parquet_and_in_a_csv_export(tmp_path):
+    log = read_eigenvalues(VERSION_1.with_name("tracker_v2.parquet"))
+    first = log.query("step == 0").groupby("quantity")["value"]
+    assert first.size().to_dict().keys() == set(QUANTITIES)
+    assert first.first()[["eigenvalue", "trace"]].tolist() == pytest.approx([10.975747, 12.194391])
+    assert log.query("step == 0 and layer != ''")["layer"].tolist() == ["0", "2", "4"]
+    log.to_csv(tmp_path / "log.csv", index=False)
+    pd.testing.assert_frame_equal(read_eigenvalues(tmp_path / "log.csv"), log)

@@ -40,6 +40,26 @@ def test_runs_that_each_draw_their_own_noise_share_a_cell():
     assert [axes.get_title() for axes in figure.axes] == ["a\n100 runs", ""]
 
 
+def test_the_limit_the_layers_the_trace_and_the_density_get_their_panels(tmp_path):
+    top = table().assign(quantity="eigenvalue", stability_limit=20.0)
+    first = table().query("rank == 1")
+    rows = [top, first.assign(quantity="trace", rank=0, standard_error=0.5)]
+    rows += [
+        first.assign(quantity="layer_eigenvalue", layer=name, value=size)
+        for name, size in (("b", 2), ("$a$", 3))
+    ]
+    rows += [first.assign(quantity="density", rank=0, at=at, value=1 / at) for at in (1.0, 2.0)]
+    figure = draw_spectra(pd.concat([*rows, top.assign(matrix="fisher")]).fillna({"matrix": "hessian"}))
+    save(figure, [tmp_path / "all.png"])
+    values, _, trace, layers, density = figure.axes[5:]
+    assert figure.axes[0].get_title() == "a\nFisher"
+    assert values.lines[-1].get_ydata().tolist() == [20] * 3
+    assert trace.lines[0].get_ydata().tolist() == [1, 11, 21]
+    assert [label.get_text() for label in layers.get_yticklabels()] == ["b", r"\$a\$"]
+    assert layers.collections[0].get_array().tolist() == [[2] * 3, [3] * 3]
+    assert density.lines[0].get_xydata().tolist() == [[1, 1], [2, 0.5]]
+
+
 def test_too_many_cells_are_refused():
     with pytest.raises(InputError, match="1 to 24"):
         draw_spectra(pd.concat([table(noise=level / 100) for level in range(25)]))

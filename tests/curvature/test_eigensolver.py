@@ -6,9 +6,6 @@ from torch.testing import assert_close
 
 from infocurve.curvature.eigensolver import SCORES, Goal, eigenpairs
 
-PARTS = st.sampled_from([1, 3])
-in_parts = pytest.mark.parametrize("parts", [1, 3])
-
 
 def with_spectrum(values, seed=0):
     """Symmetric matrices in float64 with these eigenvalues, (problems, dimension)."""
@@ -43,11 +40,10 @@ def spectra(draw):
     st.integers(1, 20),
     st.sampled_from(list(SCORES)),
     st.sampled_from([torch.float32, torch.float64]),
-    PARTS,
 )
-def test_any_spectrum_in_any_order(values, k, order, dtype, parts):
+def test_any_spectrum_in_any_order(values, k, order, dtype):
     k, matrices = min(k, values.shape[1]), with_spectrum(values)
-    found = solve(matrices.to(dtype), Goal(k, order, parts=parts))
+    found = solve(matrices.to(dtype), Goal(k, order))
     scale = values.abs().amax(dim=1, keepdim=True)
     assert found.converged.all()
     assert ((SCORES[order](found.values) - SCORES[order](values).topk(k).values).abs() <= 1e-4 * scale).all()
@@ -57,10 +53,10 @@ def test_any_spectrum_in_any_order(values, k, order, dtype, parts):
     assert ((residuals - found.residuals).abs() <= 5e-6 * scale).all()
 
 
-@given(spectra(), PARTS)
-def test_everything_above_each_problems_threshold_is_found(values, parts):
+@given(spectra())
+def test_everything_above_each_problems_threshold_is_found(values):
     above = torch.tensor([0.2, 0.8, 5.0])
-    found = solve(with_spectrum(values), Goal(1, above=above, parts=parts))
+    found = solve(with_spectrum(values), Goal(1, above=above))
     assert found.converged.all()
     for row, exact, threshold in zip(found.values, values, above, strict=True):
         expected = exact[exact > threshold].sort(descending=True).values
@@ -75,47 +71,34 @@ def test_the_scale_of_the_matrix_does_not_matter(scale):
     assert_close(found.values.double(), values[:, :5], rtol=1e-4, atol=0)
 
 
-@in_parts
 @pytest.mark.parametrize("copies", [2, 3, 5])
 @pytest.mark.parametrize("place", [0, 2])
-def test_a_repeated_eigenvalue_is_found_each_time_in_a_large_matrix(copies, place, parts):
+def test_a_repeated_eigenvalue_is_found_each_time_in_a_large_matrix(copies, place):
     values = 1 / torch.arange(1.0, 20_000)
     values[place : place + copies] = values[place].item()
     for seed in range(5):
-        found = eigenpairs(
-            lambda block, _: block * values, values[None, None][:, :0], Goal(5, parts=parts), seed
-        )
+        found = eigenpairs(lambda block, _: block * values, values[None, None][:, :0], Goal(5), seed)
         assert_close(found.values[0], values[:5], rtol=0, atol=1e-4)
 
 
-@in_parts
-def test_a_start_that_is_exact_but_misses_the_top_does_not_hide_it(parts):
+def test_a_start_that_is_exact_but_misses_the_top_does_not_hide_it():
     values = 0.7 ** torch.arange(300).double()
-    found = solve(values.diag()[None], Goal(5, parts=parts), start=torch.eye(300).double()[None, 1:9])
+    found = solve(values.diag()[None], Goal(5), start=torch.eye(300).double()[None, 1:9])
     assert_close(found.values[0], values[:5], rtol=0, atol=1e-4)
 
 
-@in_parts
-def test_an_exact_start_notices_an_eigenvalue_that_has_crept_past_it(parts):
+def test_an_exact_start_notices_an_eigenvalue_that_has_crept_past_it():
     values = 0.97 ** torch.arange(500).double()
     earlier = solve(values.diag()[None], Goal(5))
     values[20] = 0.95
-    found = solve(values.diag()[None], Goal(5, parts=parts), start=earlier.vectors, seed=1)
+    found = solve(values.diag()[None], Goal(5), start=earlier.vectors, seed=1)
     assert_close(found.values[0], values.topk(5).values, rtol=0, atol=1e-4)
 
 
-@in_parts
-def test_the_edge_of_a_bulk_far_narrower_than_the_top_eigenvalue_is_found(parts):
+def test_the_edge_of_a_bulk_far_narrower_than_the_top_eigenvalue_is_found():
     values = torch.cat([torch.tensor([100.0]), torch.linspace(0.015, -0.015, 400)]).double()
-    found = solve(values.diag()[None], Goal(1, "smallest", parts=parts))
+    found = solve(values.diag()[None], Goal(1, "smallest"))
     assert_close(found.values[0], values[-1:], rtol=0.05, atol=0)
-
-
-def test_millions_of_float32_entries_are_summed_accurately():
-    values = 0.2 ** torch.arange(3_000_000).clamp(max=30)
-    found = eigenpairs(lambda block, _: block * values, values[None, None][:, :0], Goal(1, tolerance=1e-5))
-    assert found.converged.all()
-    assert_close(found.values[0], values[:1], rtol=5e-6, atol=0)
 
 
 def test_a_crowded_or_broken_problem_leaves_the_others_alone():

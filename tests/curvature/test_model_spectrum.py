@@ -13,11 +13,11 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils.rnn import pad_sequence
 from torch.testing import assert_close
-from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
 
 from infocurve.curvature import ConvergenceWarning, spectrum
+from infocurve.curvature.batches import map_tensors
 from infocurve.errors import InputError
 
 cross_entropy = nn.CrossEntropyLoss()
@@ -45,7 +45,7 @@ def dense(model, loss_fn, data, matrix="hessian", names=None, training=False, ke
     """The whole matrix in float64, from all the data at once."""
     model = copy.deepcopy(model).double().train(training)
     loss_fn = copy.deepcopy(loss_fn).double() if isinstance(loss_fn, nn.Module) else loss_fn
-    inputs, targets = tree_map_only(torch.Tensor, lambda t: t.double() if t.is_floating_point() else t, data)
+    inputs, targets = map_tensors(lambda t: t.double() if t.is_floating_point() else t, data)
     named = dict(model.named_parameters())
     chosen = {name: named[name] for name in names or [name for name in named if named[name].requires_grad]}
     point = torch.cat([part.detach().flatten() for part in chosen.values()])
@@ -182,6 +182,15 @@ def test_real_models_match_the_dense_matrix(build, matrix, data):
     model = build()
     found = spectrum(model, cross_entropy, loader(data, shuffle=True), matrix=matrix)
     assert_matches(found, dense(model, cross_entropy, data, matrix))
+
+
+@pytest.mark.parametrize("options", [{}, {"matrix": "fisher", "above": 0.05}])
+def test_batches_too_large_to_keep_are_gone_through_again(options, data, monkeypatch):
+    model = mlp()
+    kept = spectrum(model, cross_entropy, data, batch_size=20, **options)
+    monkeypatch.setattr("infocurve.curvature.matrix._KEPT_BYTES", 0)
+    found = spectrum(model, cross_entropy, loader(data, 20, shuffle=True), start=kept, **options)
+    assert_close(found.values, kept.values, rtol=1e-4, atol=0)
 
 
 def test_compiled_and_checkpointed_models(data):
@@ -324,13 +333,10 @@ def test_a_loss_without_curvature_has_zero_eigenvalues(data):
     assert_close(found.values, torch.zeros(5))
 
 
-def test_a_warm_start_saves_passes_and_a_wrong_one_does_not_mislead(data):
-    passes = []
-    model = mlp(Apply(lambda x: passes.append(None) or x))
-    cold = spectrum(model, cross_entropy, loader(data, 37))
-    cold_passes = len(passes)
-    spectrum(model, cross_entropy, loader(data, 37), start=cold)
-    assert len(passes) - cold_passes < cold_passes
+def test_a_warm_start_saves_products_and_a_wrong_one_does_not_mislead(data):
+    model = mlp()
+    cold = spectrum(model, cross_entropy, data)
+    assert spectrum(model, cross_entropy, data, start=cold).products < cold.products
     wrong = spectrum(model, cross_entropy, data, order="smallest", k=9)
     assert_matches(spectrum(model, cross_entropy, data, start=wrong), dense(model, cross_entropy, data))
 
@@ -439,7 +445,7 @@ class Square(torch.autograd.Function):
         (lambda data: {"k": 0}, "k must be"),
         (lambda data: {"k": 2.5}, "k must be"),
         (lambda data: {"k": 1001, "model": nn.Linear(6, 300)}, "1 to 1000"),
-        (lambda data: {"matrix": "ggn"}, "hessian, fisher"),
+        (lambda data: {"matrix": "ggn"}, "hessian, fisher, empirical_fisher"),
         (lambda data: {"order": "top"}, "largest, smallest"),
         (lambda data: {"order": "smallest", "above": 1.0}, "above must"),
         (lambda data: {"tolerance": 0}, "tolerance"),
@@ -447,9 +453,11 @@ class Square(torch.autograd.Function):
         (lambda data: {"parameters": ["0.wait"]}, "'0.wait' is not one"),
         (lambda data: {"parameters": mlp().parameters()}, "not one of the model's"),
         (lambda data: {"model": mlp().requires_grad_(False)}, "no parameters"),
-        (lambda data: {"model": mlp().half()}, "float32"),
-        (lambda data: {"model": mlp(Apply(Square.apply))}, "differentiated twice"),
-        (lambda data: {"model": mlp(nn.Hardsigmoid())}, "differentiated twice"),
+        (lambda data: {"model": mlp(nn.LazyLinear(8))}, "Run the model once"),
+        (lambda data: {"loss_fn": None}, "returns no loss"),
+        (lambda data: {"solver": "power"}, "certified, lanczos"),
+        (lambda data: {"model": mlp(Apply(Square.apply)), "check": False}, "twice.*Square"),
+        (lambda data: {"model": mlp(nn.Hardsigmoid()), "check": False}, "differentiated twice"),
         (lambda data: {"start": spectrum(tied(), cross_entropy, data)}, "same 83 parameters"),
         (lambda data: {"data": iter(loader(data))}, "only once"),
         (lambda data: {"data": TensorDataset(*data)}, "pair or a DataLoader"),

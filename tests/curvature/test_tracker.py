@@ -1,3 +1,7 @@
+import shutil
+import warnings
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
@@ -7,8 +11,8 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from infocurve.curvature import ConvergenceWarning, StoppingRule, Tracker
+from infocurve.curvature.log import TRACKED, read_eigenvalues
 from infocurve.errors import InputError
-from infocurve.storage.schemas import EIGENVALUES
 
 # Least squares on these rows has the Hessian 2XᵀX/N, which is diagonal with these entries.
 VALUES = np.array([9.0, 5.0, 3.0, 2.0, 0.5, 0.25])
@@ -34,7 +38,7 @@ def test_each_step_logs_the_top_k_all_above_the_threshold_and_their_entropy(path
         tracker.record(step)
         log = pd.read_parquet(path)
         assert log["rank"].tolist() == [1, 2, 3, 4] * count
-    assert pq.read_schema(path).equals(EIGENVALUES)
+    assert pq.read_schema(path).equals(TRACKED)
     assert log.iloc[-1, :4].tolist() == ["line", 0.1, 3, 7]
     np.testing.assert_allclose(log["value"], np.tile(VALUES[:4], 2), rtol=1e-5)
     np.testing.assert_allclose(log["submanifold_entropy"], -0.5 * np.log(9 * 5 * 3 * 2), rtol=1e-5)
@@ -106,3 +110,74 @@ def test_training_ends_on_the_same_weights_with_the_instruments_as_without(path)
         return model.state_dict()
 
     torch.testing.assert_close(train(watched=True), train(watched=False), rtol=0, atol=0)
+
+
+def test_it_logs_the_whole_spectrum_the_layers_and_the_stability_limit(path, problem):
+    optimiser = torch.optim.SGD(problem[0].parameters(), lr=0.1, momentum=0.5)
+    everything = {"trace": True, "density": True, "log_determinant": 0.5, "layers": True}
+    Tracker(path, *problem, k=1, threshold=None, optimizer=optimiser, **everything).record(0)
+    log = read_eigenvalues(path).set_index("quantity")
+    assert log.loc["eigenvalue", "stability_limit"] == pytest.approx(30)
+    assert log.loc["layer_eigenvalue", ["layer", "value"]].tolist() == ["weight", pytest.approx(9)]
+    assert log.loc["trace", "value"] == pytest.approx(VALUES.sum())
+    assert log.loc["log_determinant", "value"] == pytest.approx(np.log(VALUES + 0.5).sum())
+    assert np.trapezoid(log.loc["density", "value"], log.loc["density", "at"]) == pytest.approx(1, abs=1e-3)
+
+
+def test_trackers_of_other_matrices_parameters_or_ends_share_a_log(path):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1))
+    problem = model, nn.MSELoss(), (torch.randn(9, 3), torch.randn(9, 1))
+    options = {}, {"matrix": "fisher"}, {"parameters": model[2].parameters()}, {"order": "smallest"}
+    trackers = [Tracker(path, *problem, k=1, **each) for each in options]
+    for step in (0, 1):
+        values = [tracker.record(step).values[0].item() for tracker in trackers]
+    log = pd.read_parquet(path).query("rank == 1")
+    assert log["step"].tolist() == [0] * 4 + [1] * 4
+    assert log["value"].tolist()[4:] == values and values[3] < 0
+    assert log[["matrix", "parameters", "order"]].to_numpy()[:4].tolist() == [
+        ["hessian", "all", "largest"],
+        ["fisher", "all", "largest"],
+        ["hessian", "2", "largest"],
+        ["hessian", "all", "smallest"],
+    ]
+
+
+def test_a_tracker_does_not_erase_another_with_the_same_labels(path, problem):
+    first, second = Tracker(path, *problem), Tracker(path, *problem, k=1, threshold=None)
+    first.record(0)
+    with pytest.raises(InputError, match="its own experiment or run"):
+        second.record(0)
+    first.record(1)
+    assert len(pd.read_parquet(path)) == 10
+
+
+def test_a_log_of_the_first_format_is_continued(tmp_path, problem):
+    old = Path(__file__).parents[1] / "formats" / "tracker_v1.parquet"
+    Tracker(path := shutil.copy(old, tmp_path), *problem).record(80)
+    before, after = read_eigenvalues(old), read_eigenvalues(Path(path))
+    pd.testing.assert_frame_equal(after.query("step < 80"), before.query("step < 80"))
+    np.testing.assert_allclose(after.query("step >= 80")["value"], VALUES[:5], rtol=1e-5)
+
+
+def test_the_check_is_paid_once(path, problem):
+    types = []
+    problem[0].register_forward_hook(lambda _, __, outputs: types.append(outputs.dtype))
+    tracker = Tracker(path, *problem)
+    tracker.record(0)
+    assert torch.float64 in types
+    types.clear()
+    tracker.record(1)
+    assert set(types) == {torch.float32}
+
+
+def test_too_many_above_the_threshold_are_not_sought_again_until_they_thin_out(path):
+    scales = (30 / torch.arange(1.0, 601) ** 0.6).mul(300).sqrt()
+    data = scales.diag(), torch.zeros(600, 1)
+    tracker = Tracker(path, nn.Linear(600, 1, bias=False), nn.MSELoss(), data, k=2, batch_size=600)
+    with pytest.warns(ConvergenceWarning, match="more than 100"):
+        first, second = tracker.record(0), tracker.record(1)
+    assert second.products < 40 < 100 < first.products and len(second.values) == 2
+    data[0].div_(2)
+    with warnings.catch_warnings(action="error"):
+        assert len(tracker.record(2).values) == int(7.5 ** (1 / 0.6))

@@ -12,9 +12,9 @@ def curvature(
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where curvature.png and curvature.pdf go.")],
 ) -> None:
-    """Draw the top eigenvalues and the sub-manifold entropy along training."""
+    """Draw a curvature log: eigenvalues, entropy, stability limit, trace, layers and density."""
     from infocurve.curvature.drawing import draw_spectra
-    from infocurve.logs.eigenvalue_reader import read_eigenvalues
+    from infocurve.curvature.log import read_eigenvalues
     from infocurve.plotting.style import save
 
     paths = [out / "curvature.png", out / "curvature.pdf"]

@@ -1,15 +1,20 @@
-"""A user's data, as batches that can be gone through again and again."""
+"""A user's data, as batches that can be gone through again and again, and the model's call on one."""
 
+import copy
+import dataclasses
+import inspect
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch import Tensor, nn
 from torch.utils.data import Dataset, IterableDataset
 
+from infocurve.curvature.memory import is_out_of_memory
 from infocurve.errors import InputError
 
 BATCH_SIZE = 256
@@ -22,7 +27,7 @@ class Batch(NamedTuple):
 
 
 class Batches:
-    """Slices of an `(inputs, targets)` pair, or the batches of a loader. Either part may nest tensors."""
+    """Slices of an `(inputs, targets)` pair or of a dict, or a loader's batches. Each may nest tensors."""
 
     def __init__(self, data: Any, batch_size: int = BATCH_SIZE) -> None:
         if batch_size < 1:
@@ -30,68 +35,200 @@ class Batches:
         if isinstance(data, Iterator):
             raise InputError("data can be gone through only once. Pass the DataLoader itself, or a list.")
         unbatched = isinstance(data, Dataset) and not isinstance(data, IterableDataset)
-        if unbatched or isinstance(data, Tensor | np.ndarray | Mapping) or not isinstance(data, Iterable):
-            raise InputError(f"data must be an (inputs, targets) pair or a DataLoader, not {_kind(data)}.")
-        self._source = data
-        self._batch_size = batch_size
-        self._pair = _batch(data) if _is_pair(data) else None
-        if self._pair is not None and len(lengths := {len(part) for part in _rows(self._pair)}) > 1:
-            raise InputError(f"the inputs and targets differ in their number of examples: {sorted(lengths)}.")
+        if unbatched or isinstance(data, Tensor | np.ndarray) or not isinstance(data, Iterable):
+            raise InputError(
+                f"data must be a dict, an (inputs, targets) pair or a DataLoader, not {_kind(data)}."
+            )
+        self.source = data
+        self._list = [*map(_batch, data)] if isinstance(data, list | tuple) and not _is_pair(data) else None
+        if _is_pair(data) or isinstance(data, Mapping):
+            whole = _batch(data)
+            if len(lengths := {len(part) for part in _rows(whole)}) == 1:
+                firsts = range(0, whole.examples, batch_size)
+                self._list = [part_of(whole, slice(first, first + batch_size)) for first in firsts]
+            elif isinstance(data, Mapping):
+                self._list = [whole]
+            else:
+                raise InputError(
+                    f"the inputs and targets differ in their number of examples: {sorted(lengths)}. "
+                    "If they are one batch that can't be cut, pass it in a list."
+                )
 
     @property
     def fixed(self) -> bool:
         """Whether every pass is sure to give the same batches."""
-        return self._pair is not None
+        return self._list is not None
 
     @property
     def single(self) -> bool:
         """Whether every pass is sure to give one and the same batch."""
-        return self._pair is not None and self._pair.examples <= self._batch_size
+        return self._list is not None and len(self._list) == 1
 
     def __iter__(self) -> Iterator[Batch]:
-        if self._pair is None:
-            yield from map(_batch, self._source)
-            return
-        for first in range(0, self._pair.examples, self._batch_size):
-            yield _slice(self._pair, slice(first, first + self._batch_size))
+        return map(_batch, self.source) if self._list is None else iter(self._list)
 
 
-def checksum(batch: Batch) -> int:
-    """A sum over the examples, so that neither their order nor their batching changes a pass's total."""
-    sums = [0] * batch.examples
-    for part in _rows(batch):
-        if len(part) == batch.examples and part.layout == torch.strided:
-            rows = part.detach().cpu().flatten().contiguous().view(torch.uint8).view(len(part), -1).numpy()
-            # Padding depends on an example's neighbours in its batch.
-            sums = [zlib.crc32(row.tobytes().rstrip(b"\0"), s) for row, s in zip(rows, sums, strict=True)]
-    return sum(sums)
+class Checksum:
+    """Sums over a pass's examples, so that neither their order nor their batching changes them."""
+
+    def __init__(self) -> None:
+        self._sums: dict[int, int] = defaultdict(int)
+        self._shapes: dict[int, set[torch.Size]] = defaultdict(set)
+
+    def add(self, batch: Batch) -> None:
+        self._sums[-1] += batch.examples
+        for place, part in enumerate(_rows(batch)):
+            if len(part) == batch.examples and part.numel() and part.layout == torch.strided:
+                rows = part.detach().cpu().flatten().contiguous().view(torch.uint8).view(len(part), -1)
+                self._sums[place] += sum(map(zlib.crc32, rows.numpy()))
+                self._shapes[place].add(part.shape[1:])
+
+    def matches(self, other: "Checksum") -> bool:
+        """Padding depends on an example's neighbours, so a tensor whose shape varies is not compared."""
+        steady = [place for place in self._sums if len(self._shapes[place] | other._shapes[place]) <= 1]
+        return all(self._sums[place] == other._sums[place] for place in steady)
+
+
+class Caller:
+    """Calls a model on a batch, in the first of the usual ways that its `forward` takes."""
+
+    def __init__(self, model: nn.Module, own_loss: bool) -> None:
+        self._model, self._own_loss, self._first = model, own_loss, 0
+        self._signature = _signature(model)
+
+    def __call__(self, inputs: Any, targets: Any) -> Any:
+        ways = self._ways(inputs, targets)
+        errors = []
+        for way in sorted(range(len(ways)), key=lambda way: way != self._first):
+            try:
+                outputs = ways[way]()
+            except Exception as error:
+                if isinstance(error, InputError) or is_out_of_memory(error):
+                    raise
+                errors.append(error)
+            else:
+                self._first = way
+                return outputs
+        raise errors[0]
+
+    def _ways(self, inputs: Any, targets: Any) -> list[Callable[[], Any]]:
+        named = self._signature.parameters
+        ways: list[tuple[tuple[Any, ...], dict[str, Any]]] = [((inputs,), {})]
+        if isinstance(inputs, dict):
+            if "label" in inputs and "label" not in named and "labels" not in inputs and "labels" in named:
+                inputs = {"labels" if key == "label" else key: value for key, value in inputs.items()}
+            taken = {key: value for key, value in inputs.items() if key in named}
+            open_ended = any(argument.kind == argument.VAR_KEYWORD for argument in named.values())
+            keywords = [inputs, taken] if open_ended else [taken]
+            place = 0 if len(taken) > 1 or len(taken) == len(inputs) or not _names(self._signature) else 1
+            ways[place:place] = [((), each) for each in keywords if each]
+        elif isinstance(inputs, tuple | list):
+            ways.append((tuple(inputs), {}))
+        elif self._own_loss:
+            ways.insert(0, ((inputs,), {"labels": targets}) if "labels" in named else ((inputs, targets), {}))
+        fitting = [way for way in ways if self._binds(*way)] or ways[:1]
+        return [partial(self._model, *arguments, **keywords) for arguments, keywords in fitting]
+
+    def _binds(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
+        try:
+            self._signature.bind(*arguments, **keywords)
+        except TypeError:
+            return False
+        return True
+
+
+def map_tensors(change: Callable[[Any], Any], tree: Any, kinds: Any = Tensor) -> Any:
+    """A copy of nested tuples, lists, mappings and dataclasses, with each tensor changed."""
+    if isinstance(tree, kinds):
+        return change(tree)
+    if isinstance(tree, tuple | list):
+        parts = [map_tensors(change, part, kinds) for part in tree]
+        if all(new is old for new, old in zip(parts, tree, strict=True)):
+            return tree
+        return type(tree)(*parts) if hasattr(tree, "_fields") else type(tree)(parts)
+    if isinstance(tree, Mapping):
+        copied = copy.copy(tree) if isinstance(tree, MutableMapping) else dict(tree)
+        for key, part in tree.items():
+            copied[key] = map_tensors(change, part, kinds)
+        return copied
+    if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
+        record = copy.copy(tree)
+        for field in dataclasses.fields(tree):
+            object.__setattr__(record, field.name, map_tensors(change, getattr(tree, field.name), kinds))
+        return record
+    return tree
+
+
+def tensors_in(tree: Any) -> list[Tensor]:
+    found: list[Tensor] = []
+
+    def collect(tensor: Tensor) -> Tensor:
+        found.append(tensor)
+        return tensor
+
+    map_tensors(collect, tree)
+    return found
+
+
+def part_of(batch: Batch, rows: slice) -> Batch:
+    def cut(part: Tensor) -> Tensor:
+        return part[rows] if part.shape[:1] == (batch.examples,) else part
+
+    inputs, targets = map_tensors(cut, batch[:2])
+    return Batch(inputs, targets, len(range(batch.examples)[rows]))
+
+
+def joined(first: Batch, second: Batch) -> Batch | None:
+    """Both as one batch, if their shapes allow."""
+    ours, theirs = _rows(first), _rows(second)
+    if [part.shape[1:] for part in ours] != [part.shape[1:] for part in theirs]:
+        return None
+    parts = map(torch.cat, zip(ours, theirs, strict=True))
+    inputs, targets = map_tensors(lambda part: next(parts) if part.ndim else part, first[:2])
+    return Batch(inputs, targets, first.examples + second.examples)
+
+
+def _signature(model: nn.Module) -> inspect.Signature:
+    """That of `forward` or, in a wrapper that only passes on its arguments, of what it wraps."""
+    try:
+        signature = inspect.signature(model.forward)
+    except ValueError:
+        signature = inspect.signature(lambda *arguments, **keywords: None)
+    children = list(model.children())
+    return _signature(children[0]) if len(children) == 1 and not _names(signature) else signature
+
+
+def _names(signature: inspect.Signature) -> list[str]:
+    arguments = signature.parameters.values()
+    return [each.name for each in arguments if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
 
 
 def _is_pair(data: Any) -> bool:
     """Two parts, and not a list of two batches."""
-    sequences = (tuple, list)
-    return isinstance(data, sequences) and len(data) == 2 and not all(isinstance(p, sequences) for p in data)
+    if not isinstance(data, tuple | list) or len(data) != 2:
+        return False
+    if all(isinstance(part, Mapping) for part in data):
+        return not data[0].keys() & data[1].keys()
+    return not all(isinstance(part, tuple | list) for part in data)
 
 
-def _batch(pair: Any) -> Batch:
-    if not isinstance(pair, tuple | list) or len(pair) != 2:
+def _batch(batch: Any) -> Batch:
+    if isinstance(batch, Mapping):
+        batch = batch, batch.get("labels", batch.get("label", batch))
+    if not isinstance(batch, tuple | list) or len(batch) != 2:
         raise InputError(
-            f"each batch must be an (inputs, targets) pair, not {_kind(pair)}. "
-            "Give the DataLoader a collate_fn that returns one; the inputs may be a dict."
+            f"each batch must be a dict or an (inputs, targets) pair, not {_kind(batch)}. "
+            "Give the DataLoader a collate_fn that returns one; the inputs may be a dict or a tuple."
         )
-    plain = [dict(part) if isinstance(part, Mapping) else part for part in pair]
-    inputs, targets = tree_map_only(np.ndarray, torch.tensor, plain)
+    plain = [dict(part) if isinstance(part, Mapping) else part for part in batch]
+    inputs, targets = map_tensors(partial(torch.tensor, device="cpu"), plain, np.ndarray)
     if not (tensors := _rows([targets, inputs])):
         raise InputError(f"the inputs and targets hold no tensors: {_kind(inputs)} and {_kind(targets)}.")
     return Batch(inputs, targets, len(tensors[0]))
 
 
-def _slice(pair: Batch, rows: slice) -> Batch:
-    return _batch(tree_map_only(Tensor, lambda part: part[rows] if part.ndim else part, pair[:2]))
-
-
 def _rows(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor) and leaf.ndim]
+    return [tensor for tensor in tensors_in(tree) if tensor.ndim]
 
 
 def _kind(thing: object) -> str:

@@ -4,20 +4,23 @@ The method is block Davidson without a preconditioner: take the best pairs withi
 by their residuals. That is block Lanczos which spends no products on converged pairs and can start from
 any vectors. The block is wider than the number of pairs wanted, so a repeated eigenvalue is found as often
 as it occurs. A full subspace restarts from its last two sets of Ritz vectors, as LOBPCG does.
+
+This suits many small matrices, whose products are cheap in blocks; `lanczos.py` is for one large one. A GPU
+is waited for only where the host has to decide something, and each such decision takes one read.
 """
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from itertools import groupby
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from infocurve.curvature.lanczos import Order
 from infocurve.curvature.subspace import Subspace, lengths, random_rows
 
-Order = Literal["largest", "smallest", "magnitude"]
 # Takes vectors (len(problems), block, dimension), and the indices of the problems that they belong to.
 Multiply = Callable[[Tensor, Tensor], Tensor]
 
@@ -29,8 +32,6 @@ SCORES: dict[str, Callable[[Tensor], Tensor]] = {
 # Pairs followed beyond those wanted. They widen the gap that sets the rate of convergence.
 _GUARDS = 2
 _BLOCKS_IN_SUBSPACE = 4
-# What the solver holds at its peak: the subspace, its image, and a few blocks in passing.
-VECTORS_PER_PAIR = 2 * _BLOCKS_IN_SUBSPACE + 6
 # However good a warm start looks, its random row gets this many products to show what the start lacks.
 _FEWEST_STEPS = 3
 # Products are rounded, so no residual falls far below this many roundings of the largest eigenvalue.
@@ -51,9 +52,6 @@ class Goal:
     limit: int = 100
     tolerance: float = 1e-4
     max_iterations: int = 300
-    # Each iteration is taken in this many steps, on a part of the block each. That needs a fifth fewer
-    # products, and so pays where a product costs no more alone than in a block.
-    parts: int = 1
 
 
 @dataclass(frozen=True)
@@ -94,10 +92,11 @@ def eigenpairs(multiply: Multiply, start: Tensor, goal: Goal, seed: int = 0) -> 
 
     def solve(problems: Tensor, rows: Tensor, width: int) -> _Finished:
         found = _join(_iterate(multiply, problems, rows, width, goal, generator))
-        if not found.crowded.any():
+        if goal.above is None or not (count := int(found.crowded.sum())):
             return found
-        rest = _Finished._make(_take(found, ~found.crowded))
-        problems, rows = _take((found.problems, found.vectors), found.crowded)
+        crowded, others = _divide(found.crowded, count)
+        rest = _Finished._make(_take(found, others))
+        problems, rows = _take((found.problems, found.vectors), crowded)
         if width < widest:
             return _join([rest, solve(problems, rows, min(width + max(width // 2, narrowest), widest))])
         first = _join(_iterate(multiply, problems, rows, narrowest, replace(goal, above=None), generator))
@@ -105,9 +104,11 @@ def eigenpairs(multiply: Multiply, start: Tensor, goal: Goal, seed: int = 0) -> 
         return _join([rest, first._replace(converged=~crowded, crowded=crowded)])
 
     widths = start[..., 0].isfinite().sum(dim=1).clamp(narrowest, widest)
-    sizes = widths // _SIMILAR_WIDTHS
-    groups = [(sizes == size).nonzero()[:, 0] for size in sizes.unique()]
-    return _trim(_join(solve(group, start[group], int(widths[group].max())) for group in groups), goal.k)
+    order = (widths // _SIMILAR_WIDTHS).argsort(stable=True)
+    ordered = [narrowest] * len(start) if narrowest == widest else widths[order].tolist()
+    alike = [list(group) for _, group in groupby(ordered, lambda width: width // _SIMILAR_WIDTHS)]
+    groups = zip(order.split([*map(len, alike)]), map(max, alike), strict=True)
+    return _trim(_join(solve(group, start[group], width) for group, width in groups), goal.k)
 
 
 def _iterate(
@@ -122,9 +123,8 @@ def _iterate(
     previous = start.new_zeros(count, width, 0, dtype=torch.float64)
     # Reused, because a large model's fresh memory costs more than the arithmetic in it.
     errors = torch.empty_like(block)
-    last_step, part = goal.max_iterations * goal.parts, math.ceil(width / goal.parts)
 
-    for step in range(1, last_step + 1):
+    for step in range(1, goal.max_iterations + 1):
         block = space.orthonormalise(block)
         space.extend(block, multiply(block, problems))
         values, coordinates, scale = _ritz_pairs(space.projected, width, goal.order)
@@ -139,25 +139,28 @@ def _iterate(
         wanted, excess, crowded = _assess(values, residuals, scale, above, exact, goal, start)
         converged = (excess <= 1).all(dim=1)
         failed = ~residuals.isfinite().all(dim=1)
-        exhausted = space.size == dimension or step == last_step
+        exhausted = space.size == dimension or step == goal.max_iterations
         warming_up = step < _FEWEST_STEPS
         done = failed | crowded | exhausted | (converged & (not warming_up))
-        if done.any():
+        if warming_up:
+            excess[:, -1] = torch.inf
+        neediest = (excess > 1).sum(dim=1).masked_fill(done, 0).max()
+        finished, unconverged = torch.stack([done.sum(), neediest]).tolist()
+        if finished:
+            leaving, staying = _divide(done, finished)
             wanted &= ~failed[:, None]
             shown = [column.where(wanted, torch.nan).to(start.dtype) for column in (values, residuals)]
             vectors = coordinates.to(start.dtype) @ space.basis
             columns = problems, *shown, vectors, converged, crowded & ~failed
-            yield _Finished._make(_take(columns, done))
-            if done.all():
+            yield _Finished._make(_take(columns, leaving))
+            if finished == len(done):
                 return
-            space.keep(~done)
+            space.keep(staying)
             problems, exact, errors, excess, coordinates, previous = _take(
-                (problems, exact, errors, excess, coordinates, previous), ~done
+                (problems, exact, errors, excess, coordinates, previous), staying
             )
 
-        if warming_up:
-            excess[:, -1] = torch.inf
-        block = _worst(errors, excess, most=min(part, dimension - space.size))
+        block = _worst(errors, excess, min(unconverged, dimension - space.size))
         if space.size + block.shape[1] > capacity:
             both = torch.cat([coordinates, pad(previous, (0, space.size - previous.shape[2]))], dim=1)
             kept = torch.linalg.qr(both.mT).Q.mT
@@ -205,16 +208,20 @@ def _assess(
     return wanted, residuals / allowed.maximum(lead.where(~exact, lead / _CAUTION)), crowded
 
 
-def _worst(errors: Tensor, excess: Tensor, most: int) -> Tensor:
-    """Each problem's least converged residual vectors: as many as the neediest problem has unconverged."""
-    chosen = excess.topk(min(int((excess > 1).sum(dim=1).max()), most)).indices
+def _worst(errors: Tensor, excess: Tensor, count: int) -> Tensor:
+    """Each problem's least converged residual vectors."""
+    chosen = excess.topk(count).indices
     rows = chosen + errors.shape[1] * torch.arange(len(errors), device=errors.device)[:, None]
     return errors.flatten(0, 1).index_select(0, rows.flatten()).unflatten(0, rows.shape)
 
 
-def _take(columns: Iterable[Tensor], mask: Tensor) -> list[Tensor]:
-    # Several times faster than indexing by the mask.
-    rows = mask.nonzero()[:, 0]
+def _divide(mask: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The `count` places where the mask is true, and the others. `nonzero` would wait for the device."""
+    order = mask.to(torch.uint8).argsort(descending=True, stable=True)
+    return order[:count], order[count:]
+
+
+def _take(columns: Iterable[Tensor], rows: Tensor) -> list[Tensor]:
     return [column.index_select(0, rows) for column in columns]
 
 
@@ -238,8 +245,8 @@ def _trim(finished: _Finished, k: int) -> Eigenpairs:
     found = values.isfinite().sum(dim=1)
     # Beyond the first k, leave room for a few more to pass the threshold.
     useful = found + _GUARDS + (found > k) * (2 + found // 8)
-    vectors[torch.arange(vectors.shape[1], device=found.device) >= useful[:, None]] = torch.nan
-    pairs = max(k, int(found.max()))
-    return Eigenpairs(
-        values[:, :pairs], residuals[:, :pairs], vectors[:, : int(useful.max())], converged, crowded
-    )
+    unused = torch.arange(vectors.shape[1], device=found.device) >= useful[:, None]
+    vectors.masked_fill_(unused[..., None], torch.nan)
+    most, rows = torch.stack([found.max(), useful.max()]).tolist()
+    pairs = max(k, most)
+    return Eigenpairs(values[:, :pairs], residuals[:, :pairs], vectors[:, :rows], converged, crowded)

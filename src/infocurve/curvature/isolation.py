@@ -2,26 +2,30 @@
 
 import random
 import sys
-from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.checkpoint import CheckpointFunction
 
-from infocurve.curvature.convolution import convolve
-from infocurve.curvature.pooling import max_pool
+from infocurve.curvature.batches import tensors_in
 
-# The same functions as these layers' own, with cheaper second derivatives.
-_FASTER: dict[type, Callable[..., Tensor]] = {nn.Conv2d: convolve, nn.MaxPool2d: max_pool}
+_ABSENT = object()
+_backends: Any = torch.backends
 
 
 @contextmanager
-def undisturbed(model: nn.Module, data: Any, training: bool = False) -> Iterator[None]:
-    """Put the model in a mode, then restore its modes and buffers, and every random state drawn on."""
+def undisturbed(model: nn.Module, data: Any, training: bool | None = False) -> Iterator[None]:
+    """Put the model in a mode, then restore its modes and buffers, and every random state drawn on.
+
+    With `training=None` each layer stays in its own mode.
+    """
     with ExitStack() as stack:
         stack.enter_context(forked_torch_random(model))
         stack.callback(random.setstate, random.getstate())
@@ -30,54 +34,190 @@ def undisturbed(model: nn.Module, data: Any, training: bool = False) -> Iterator
             if isinstance(generator := getattr(owner, "generator", None), torch.Generator):
                 stack.callback(generator.set_state, generator.get_state())
         for module in model.modules():
+            buffers = dict(module.named_buffers(recurse=False, remove_duplicate=False))
+            stack.callback(_forget_caches, module, vars(module).copy(), buffers)
             # Not `train()`, which some layers override to merge or unmerge their weights.
-            _swap(stack, module, "training", training)
+            _swap(stack, module, "training", module.training if training is None else training)
             # Copies take the updates: writing the old values back would spoil a pending backward pass.
-            for name, buffer in list(module.named_buffers(recurse=False)):
+            for name, buffer in buffers.items():
                 _swap(stack, module, name, buffer.clone())
-            if isinstance(module, nn.Embedding) and module.max_norm is not None:
+            if isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.max_norm is not None:
                 # Its forward pass rescales the weights in place.
                 _swap(stack, module.weight, "data", module.weight.data.clone())
         yield
 
 
 @contextmanager
-def forked_torch_random(model: nn.Module) -> Iterator[list[torch.Generator]]:
-    """Yield the global generators that the model draws on, and restore them afterwards."""
-    gpus = {parameter.device.index for parameter in model.parameters() if parameter.is_cuda}
-    with torch.random.fork_rng(gpus, device_type="cuda"):
-        yield [torch.default_generator, *(torch.cuda.default_generators[gpu] for gpu in gpus)]
+def evaluating(model: nn.Module) -> Iterator[None]:
+    with ExitStack() as stack:
+        for module in model.modules():
+            _swap(stack, module, "training", False)
+        yield
 
 
 @contextmanager
-def twice_differentiable(model: nn.Module, parameters: Collection[Tensor]) -> Iterator[None]:
-    """Record gradients for just these parameters, through kernels that have accurate second derivatives."""
-    backends: Any = torch.backends
-    chosen = set(parameters)
+def forked_torch_random(model: nn.Module, seed: int | None = None) -> Iterator[None]:
+    """Restore the global generators that the model draws on. With a `seed`, start them from it."""
+    devices = {parameter.device for parameter in model.parameters()} - {torch.device("cpu")}
+    with ExitStack() as stack:
+        stack.callback(torch.set_rng_state, torch.get_rng_state())
+        if seed is not None:
+            torch.default_generator.manual_seed(seed)
+        for device in devices:
+            module = torch.get_device_module(device)
+            stack.callback(module.set_rng_state, module.get_rng_state(device), device)
+            if seed is not None:
+                module.set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), device)
+        yield
+
+
+@contextmanager
+def differentiable(
+    model: nn.Module,
+    parameters: Sequence[Tensor],
+    dtype: torch.dtype,
+    device: torch.device,
+    copy: bool = False,
+) -> Iterator[list[Tensor]]:
+    """Record gradients for just these parameters, in at least `dtype`, on kernels with second derivatives.
+
+    Yields the tensors to differentiate in. With `copy` they may be written to. Use it inside `undisturbed`.
+    """
+    chosen = {parameter: parameter for parameter in parameters}
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(dtype)
+        stand_ins: dict[Tensor, Tensor] = {}
+        uses = Counter(parameter for _, parameter in model.named_parameters(remove_duplicate=False))
+        for module in model.modules():
+            # A row is rescaled before it is looked up, by a step that is no part of the function.
+            if (
+                isinstance(module, nn.Embedding | nn.EmbeddingBag)
+                and module.max_norm
+                and uses[module.weight] == 1
+            ):
+                module.weight.data.renorm_(module.norm_type, 0, module.max_norm)
+                _swap(stack, module, "max_norm", None)
         for parameter in model.parameters():
-            _swap(stack, parameter, "requires_grad", parameter in chosen)
-        # The fused kernels for attention and for recurrent layers have no second derivative.
+            data = _converted(parameter.data, dtype, device, copy and parameter in chosen)
+            retyped = (data.dtype, data.device) != (parameter.dtype, parameter.device)
+            if retyped and torch.distributed.is_available() and torch.distributed.is_initialized():
+                # A parameter that changes its type loses the hook by which its gradient is shared.
+                stand_ins[parameter] = nn.Parameter(data, parameter in chosen)
+            else:
+                _swap(stack, parameter, "data", data)
+                _swap(stack, parameter, "requires_grad", parameter in chosen)
+        for module in model.modules():
+            for name, parameter in list(module.named_parameters(recurse=False, remove_duplicate=False)):
+                if parameter in stand_ins:
+                    _swap(stack, module, name, stand_ins[parameter])
+            for name, buffer in list(module.named_buffers(recurse=False, remove_duplicate=False)):
+                _swap(stack, module, name, _converted(buffer, dtype, device))
+            _simplify(stack, module)
+        # The fused kernels for attention have no second derivative.
         stack.enter_context(sdpa_kernel(SDPBackend.MATH))
-        if any(isinstance(module, nn.RNNBase) for module in model.modules()):
-            _swap(stack, backends.cudnn, "enabled", False)
         # Nor has compiled code. Where the compiler isn't loaded there is none, and loading it takes seconds.
         if "torch._dynamo" in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         # Autocast and TensorFloat-32 keep three digits, fewer than the eigenvalues are asked for.
-        for device_type in {parameter.device.type for parameter in parameters}:
-            stack.enter_context(torch.autocast(device_type, enabled=False))
-        for backend in (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul):
-            _swap(stack, backend, "fp32_precision", "ieee")
-        for layer in model.modules():
-            if type(layer) in _FASTER and "forward" not in vars(layer):
-                vars(layer)["forward"] = partial(_FASTER[type(layer)], layer)
-                stack.callback(delattr, layer, "forward")
+        if torch.amp.is_autocast_available(device.type):
+            stack.enter_context(torch.autocast(device.type, enabled=False))
+        stack.enter_context(ieee_float32(device.type))
+        yield [stand_ins.get(parameter, parameter) for parameter in parameters]
+
+
+@contextmanager
+def without_checkpoints() -> Iterator[None]:
+    """Run checkpointed code as if it weren't.
+
+    A second derivative holds every recomputed activation, so a checkpoint would save nothing, and the
+    reentrant kind hides its parameters from autograd. The other kind works by hooks on saved tensors.
+    """
+    with ExitStack() as stack:
+        _shadow(stack, CheckpointFunction, "apply", lambda function, _, *arguments: function(*arguments))
+        _shadow(stack, saved_tensors_hooks, "__enter__", lambda _: None)
+        _shadow(stack, saved_tensors_hooks, "__exit__", lambda *_: None)
         yield
+
+
+@contextmanager
+def ieee_float32(device_type: str) -> Iterator[None]:
+    """Turn TensorFloat-32 and bfloat16 arithmetic off where they are on, and nothing else.
+
+    torch has two sets of switches, and reading the older raises while they disagree, so both are set.
+    """
+    cudnn, mkldnn = _backends.cudnn, _backends.mkldnn
+    products = [_backends.cuda.matmul, mkldnn.matmul]
+    others = [cudnn.conv, cudnn.rnn] if device_type == "cuda" else [mkldnn.conv, mkldnn.rnn]
+    with ExitStack() as stack:
+        for switches in (products, others):
+            if all(switch.fp32_precision in ("none", "ieee") for switch in switches):
+                continue
+            for switch in switches:
+                stack.callback(setattr, switch, "fp32_precision", _own_precision(switch))
+            if switches is products:
+                # The older switch can't be read if the user has set the newer against it. Then it stays.
+                with suppress(RuntimeError):
+                    stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+                    torch.set_float32_matmul_precision("highest")
+            elif device_type == "cuda":
+                with suppress(RuntimeError):
+                    _swap(stack, cudnn, "allow_tf32", False)
+            for switch in switches:
+                switch.fp32_precision = "ieee"
+        yield
+
+
+def _own_precision(switch: Any) -> str:
+    """A switch that is unset reads as its parent does, and writing that back would pin it."""
+    with ExitStack() as stack:
+        for parent in (_backends, _backends.cudnn):
+            _swap(stack, parent, "fp32_precision", "none")
+        return str(switch.fp32_precision)
+
+
+def _simplify(stack: ExitStack, module: nn.Module) -> None:
+    """Turn off what changes how a gradient is computed or shared, and not the function."""
+    if isinstance(module, nn.Embedding | nn.EmbeddingBag):
+        _swap(stack, module, "sparse", False)
+        _swap(stack, module, "scale_grad_by_freq", False)
+    elif isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        _shadow(stack, module, "forward", module.module.__call__)
+    elif isinstance(module, nn.RNNBase):
+        # cuDNN's recurrent layers have no second derivative.
+        _swap(stack, _backends.cudnn, "enabled", False)
+
+
+def _converted(tensor: Tensor, dtype: torch.dtype, device: torch.device, copy: bool = False) -> Tensor:
+    narrow = tensor.is_floating_point() and tensor.itemsize < dtype.itemsize
+    # Moved first: the device that it leaves may lack the new type.
+    return tensor.to(device).to(dtype if narrow else tensor.dtype, copy=copy)
+
+
+def _forget_caches(module: nn.Module, attributes: dict[str, Any], buffers: dict[str, Tensor]) -> None:
+    """Tensors that a layer keeps from one call to the next may be of another precision than its own."""
+    changed = [name for name, value in vars(module).items() if value is not attributes.get(name, _ABSENT)]
+    filled = [name for name, _ in module.named_buffers(recurse=False) if name not in buffers]
+    if not filled and not any(tensors_in(vars(module)[name]) for name in changed):
+        return
+    for name in filled:
+        setattr(module, name, None)
+    # With them go the notes of what they hold, such as a length.
+    vars(module).clear()
+    vars(module).update(attributes)
 
 
 def _swap(stack: ExitStack, owner: object, name: str, value: object) -> None:
     stack.callback(setattr, owner, name, getattr(owner, name))
+    setattr(owner, name, value)
+
+
+def _shadow(stack: ExitStack, owner: object, name: str, value: object) -> None:
+    """As `_swap`, for a method that the owner may only inherit."""
+    if name in vars(owner):
+        stack.callback(setattr, owner, name, vars(owner)[name])
+    else:
+        stack.callback(delattr, owner, name)
     setattr(owner, name, value)

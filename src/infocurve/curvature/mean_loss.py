@@ -1,135 +1,349 @@
-"""The mean loss over all examples, one batch at a time."""
+"""The mean loss over all the data, one batch at a time.
 
-import inspect
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+A batch's loss is taken apart into the sums in it, and each is weighted by what it was divided by: tokens,
+pixels, class weights. Then neither padding nor uneven batches change the whole.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
-from torch.utils._pytree import tree_map_only
+from torch.autograd.graph import Node
 
-from infocurve.curvature.batches import Batch, Batches, checksum
-from infocurve.curvature.isolation import forked_torch_random
+from infocurve.curvature.batches import (
+    Batch,
+    Batches,
+    Caller,
+    Checksum,
+    joined,
+    map_tensors,
+    part_of,
+    tensors_in,
+)
+from infocurve.curvature.isolation import evaluating, forked_torch_random, without_checkpoints
+from infocurve.curvature.likelihoods import Likelihood
+from infocurve.curvature.memory import has_float64, is_out_of_memory
+from infocurve.curvature.watcher import Watcher, walk
 from infocurve.errors import InputError
 
 LossFunction = Callable[[Any, Any], Tensor]
+# What a batch's loss is a mean over: whatever each sum in it is divided by, its targets, or its examples.
+Basis = Literal["sums", "targets", "examples"]
+_BASES: tuple[Basis, ...] = ("sums", "targets", "examples")
 
 
-class Term(NamedTuple):
-    """One batch's part in the mean: Σ weight · loss / Σ weight."""
+class _Tally(NamedTuple):
+    """A batch's loss in plain numbers."""
 
+    loss: float
+    examples: int
+    targets: int
+    sums: list[tuple[float, float]]  # each one's part in the loss, and its divisor
+
+    def counts(self, basis: Basis) -> list[float]:
+        """What the whole is a mean over, and then each sum that is a mean over something else."""
+        own = [divisor for _, divisor in self.sums] if basis == "sums" else []
+        return [self.targets if basis == "targets" else self.examples, *own]
+
+
+@dataclass
+class Term:
+    """One batch's loss, with its graph."""
+
+    batch: Batch
     outputs: Any
-    targets: Any
-    loss: Tensor
-    weight: float
+    loss: Tensor  # once weighted, the batch's part in the mean
+    likelihoods: dict[Node, Likelihood]
+    tally: _Tally
+    sums: list[Tensor]
+    activation_bytes: int
+    share: float = 1.0  # of all that the loss counts
+    example_share: float = 1.0
+
+
+@dataclass
+class Survey:
+    """What one pass over the data found."""
+
+    basis: Basis = "sums"
+    totals: list[float] = field(default_factory=list)
+    loss: float = 0.0
+    checksum: Checksum = field(default_factory=Checksum)
+    batches: int = 0
+    activation_bytes: int = 0  # of the largest batch
+    total_bytes: int = 0  # of every batch, with its activations
+    operations: frozenset[str] = frozenset()
+    samples: list[tuple[Batch, frozenset[str]]] = field(default_factory=list)  # between them, every operation
 
 
 class MeanLoss:
-    """Each iteration is a pass over the data, which must find the same examples and loss as the first."""
+    """Every pass over the data must find the same examples and loss as the first.
 
-    def __init__(self, model: nn.Module, loss_fn: LossFunction, batches: Batches) -> None:
+    With `loss_fn=None` the model computes its own loss.
+    """
+
+    def __init__(self, model: nn.Module, loss_fn: LossFunction | None, batches: Batches) -> None:
         if (reduction := getattr(loss_fn, "reduction", "mean")) in ("sum", "none"):
             raise InputError(f"loss_fn must average over examples: use reduction='mean', not {reduction!r}.")
+        if loss_fn is not None and not callable(loss_fn):
+            raise InputError(
+                f"loss_fn must be a function, or None for the model's own loss, not {loss_fn!r}."
+            )
         if (parameter := next(model.parameters(), None)) is None:
             raise InputError("the model has no parameters.")
-        self.loss_fn, self.batches = loss_fn, batches
-        self.passes = 0
-        self._model, self._device = model, parameter.device
-        self._first_pass = (0, 0.0)
-
-    def value(self) -> float:
-        with torch.no_grad():
-            parts = [(term.weight, term.weight * term.loss.item()) for term in self]
-        weights, losses = zip(*parts, strict=True)
-        return sum(losses) / sum(weights)
-
-    def __iter__(self) -> Iterator[Term]:
-        examples, total, weight = 0, 0.0, 0.0
-        earlier = None
-        for index, batch in enumerate(self.batches):
-            examples += 0 if self.batches.fixed else checksum(batch)
-            if not (share := _denominator(self.loss_fn, batch)):
-                continue
-            term = self._evaluate(batch, share, seed=index)
-            if not self.passes and earlier is not None:
-                self._check_mean(earlier, term)
-            earlier = tree_map_only(Tensor, Tensor.detach, term)
-            total, weight = total + share * term.loss.item(), weight + share
-            yield term
-        if self.passes:
-            self._check_unchanged(examples, total / (weight or 1))
-        elif not weight:
-            raise InputError("data has no examples.")
-        else:
-            self._first_pass = (examples, total / weight)
-        self.passes += 1
-
-    def _evaluate(self, batch: Batch, weight: float, seed: int) -> Term:
-        # A copy, since a model may work in place.
-        inputs, targets = tree_map_only(Tensor, lambda t: t.detach().to(self._device, copy=True), batch[:2])
-        # Dropout has to draw the same masks in every pass, or each product would be with another matrix.
-        with forked_torch_random(self._model) as generators:
-            for generator in generators:
-                generator.manual_seed(seed)
-            outputs = self._model(**inputs) if self._takes_keywords(inputs) else self._model(inputs)
-        loss = self.loss_fn(outputs, targets)
-        if not isinstance(loss, Tensor) or loss.numel() != 1:
-            raise InputError(
-                "loss_fn(outputs, targets) must return a tensor of one number, the batch's mean."
-            )
-        return Term(outputs, targets, loss.reshape(()), weight)
-
-    def _takes_keywords(self, inputs: Any) -> bool:
-        if not isinstance(inputs, dict):
-            return False
-        arguments = inspect.signature(self._model.forward).parameters
-        return inputs.keys() <= arguments.keys() or len(arguments.keys() & inputs.keys()) > 1
+        self.model, self.batches, self.device = model, batches, parameter.device
+        self._loss_fn = _own_loss if loss_fn is None else loss_fn
+        self._call = Caller(model, own_loss=loss_fn is None)
+        self._survey: Survey | None = None
 
     @torch.no_grad()
-    def _check_mean(self, first: Term, second: Term) -> None:
-        """Two batches' losses must average to their union's, or the answer would depend on the batching."""
-        pairs = [(first.outputs, second.outputs), (first.targets, second.targets)]
-        if not all(isinstance(a, Tensor) and a.ndim and a.shape[1:] == b.shape[1:] for a, b in pairs):
-            return
-        if len(first.outputs) != len(first.targets):
-            return
-        joint = self.loss_fn(*map(torch.cat, pairs)).item()
-        total = first.weight * first.loss.item() + second.weight * second.loss.item()
-        if _differ(joint, mean := total / (first.weight + second.weight)):
-            raise InputError(
-                f"loss_fn is not a mean over examples: two batches average {mean:.6g}, but give {joint:.6g} "
-                "together. Divide by the number of examples, or pass all the data as one batch."
-            )
+    def value(self) -> float:
+        """The mean over the targets, in the model's own precision and without a graph."""
+        checksum, tallies = Checksum(), []
+        for seed, batch in self._pass(checksum):
+            inputs, targets = map_tensors(lambda part: part.to(self.device, copy=True), batch[:2])
+            with forked_torch_random(self.model, seed):
+                loss = _one_number(self._loss_fn(self._call(inputs, targets), targets))
+            tallies.append(_Tally(loss.item(), batch.examples, _targets(batch), []))
+        if not tallies:
+            raise InputError("data has no examples.")
+        mean = _mean(tallies, "targets")
+        self._survey = self._survey or Survey(loss=mean, checksum=checksum)
+        self._check_unchanged(checksum, mean)
+        return mean
 
-    def _check_unchanged(self, examples: int, loss: float) -> None:
-        first_examples, first_loss = self._first_pass
-        if examples != first_examples:
+    def survey(self, like: Tensor) -> Survey:
+        """Find out how the batches add up. This comes before any `terms`."""
+        survey, tallies, cuts = Survey(), [], []
+        earlier: Term | None = None
+        for seed, batch in self._pass(survey.checksum):
+            if (term := self.evaluate(batch, like, seed)) is None:
+                continue
+            tallies.append(term.tally)
+            survey.activation_bytes = max(survey.activation_bytes, term.activation_bytes)
+            survey.total_bytes += term.activation_bytes + sum(
+                part.nbytes for part in tensors_in(term.batch) if not part.is_sparse
+            )
+            if not (operations := operations_of(term.loss)) <= survey.operations or not survey.samples:
+                survey.samples.append((batch, operations))
+                survey.operations |= operations
+            term.loss, term.sums, term.outputs = term.loss.detach(), [], map_tensors(_loosened, term.outputs)
+            if not self.batches.single:
+                cuts += self._cut(term, earlier, like)
+                earlier = term if batch.examples == 1 else None
+        if not tallies:
+            raise InputError("data has no examples, or none that the loss counts.")
+        survey.batches, survey.basis = len(tallies), _basis(tallies, cuts if len(tallies) > 1 else [])
+        survey.totals, survey.loss = _totals(tallies, survey.basis), _mean(tallies, survey.basis)
+        if not math.isfinite(survey.loss):
+            raise InputError("the loss is not finite. Look for NaN in the weights and the data.")
+        self._survey = survey
+        return survey
+
+    def each(self, work: Callable[[Batch, int], Term | None]) -> None:
+        """One pass, in which `work` evaluates each batch from its seed."""
+        assert self._survey is not None
+        checksum, tallies = Checksum(), []
+        for seed, batch in self._pass(checksum):
+            if (term := work(batch, seed)) is not None:
+                tallies.append(term.tally)
+            del term
+        self._check_unchanged(checksum, _mean(tallies, self._survey.basis))
+
+    def evaluate(self, batch: Batch, like: Tensor, seed: int = 0, likelihoods: bool = False) -> Term | None:
+        """The batch's own loss, in the precision and on the device of `like`. None if it counts nothing."""
+        # A copy, since a model may work in place.
+        inputs, targets = map_tensors(lambda part: _placed(part, like), batch[:2])
+        watcher = Watcher(like.dtype, like.device, like.device != self.device, likelihoods)
+        # Dropout has to draw the same masks in every pass, or each product would be with another matrix.
+        with forked_torch_random(self.model, seed), without_checkpoints(), watcher:
+            outputs = self._call(inputs, targets)
+            watcher.in_model = False
+            loss = self._loss_fn(outputs, targets)
+        return _term(Batch(inputs, targets, batch.examples), outputs, loss, watcher)
+
+    def rescore(self, batch: Batch, outputs: Any, like: Tensor) -> Term | None:
+        """As `evaluate`, from these outputs."""
+        watcher = Watcher(like.dtype, like.device, like.device != self.device, likelihoods=False)
+        with forked_torch_random(self.model, 0), without_checkpoints(), watcher:
+            loss = self._loss_fn(outputs, batch.targets)
+        return _term(batch, outputs, loss, watcher)
+
+    def weighted(self, term: Term) -> Term:
+        """Turn a batch's own loss into its part in the mean."""
+        assert self._survey is not None
+        if self.batches.single:
+            return term
+        counts, totals = term.tally.counts(self._survey.basis), self._survey.totals
+        if len(counts) != len(totals):
+            raise InputError("the loss has other terms from one pass to the next. Use shuffle=False.")
+        whole, *shares = (count / (total or 1) for count, total in zip(counts, totals, strict=True))
+        term.share, term.example_share = [*shares, whole][0], whole
+        corrections = [(share - whole) * part for share, part in zip(shares, term.sums, strict=False)]
+        term.loss = sum(corrections, whole * term.loss)
+        return term
+
+    def _pass(self, checksum: Checksum) -> Iterator[tuple[int, Batch]]:
+        for index, batch in enumerate(self.batches):
+            if not self.batches.fixed:
+                checksum.add(batch)
+            if batch.examples:
+                yield index, batch
+
+    def _cut(self, term: Term, earlier: Term | None, like: Tensor) -> list[tuple[_Tally, list[_Tally]]]:
+        """The loss of some examples, and of two parts of them, to show whether it is a mean.
+
+        It is cut at the outputs if that gives the same sums, and else at the inputs, in evaluation mode.
+        """
+
+        def at_outputs(batch: Batch) -> Term | None:
+            return self.rescore(batch, map_tensors(_loosened, batch.inputs), like)
+
+        def at_inputs(batch: Batch) -> Term | None:
+            with evaluating(self.model):
+                return self.evaluate(batch, like)
+
+        def outputs_of(term: Term) -> Batch:
+            return Batch(term.outputs, term.batch.targets, term.batch.examples)
+
+        for score, batch_of in ((at_outputs, outputs_of), (at_inputs, lambda term: term.batch)):
+            whole: Batch | None = batch_of(term)
+            if term.batch.examples == 1:
+                whole = None if earlier is None else joined(batch_of(earlier), batch_of(term))
+            if whole is None:
+                continue
+            first = math.ceil(whole.examples / 3)
+            parts = whole, part_of(whole, slice(first)), part_of(whole, slice(first, None))
+            with unless_unfit():
+                tallies = [each.tally for part in parts if (each := score(part)) is not None]
+                # Outputs that hold the loss itself give the same in each part, and nothing to weigh it by.
+                blind = len(tallies[0].sums) != len(term.tally.sums) or len({t.loss for t in tallies}) == 1
+                if score is at_inputs or not blind:
+                    return [(tallies[0], tallies[1:])]
+        return []
+
+    def _check_unchanged(self, checksum: Checksum, loss: float) -> None:
+        assert self._survey is not None
+        if not checksum.matches(self._survey.checksum):
             raise InputError(
                 "the data changes between passes, so the loss has no one curvature. Turn off random "
-                "augmentation, random sampling, and drop_last in a shuffled loader; or pass fixed tensors."
+                "augmentation, masking and sampling, and drop_last in a shuffled loader; or pass a list."
             )
-        if _differ(loss, first_loss):
+        if _differ(loss, self._survey.loss):
             raise InputError(
-                f"the loss changes between passes over the same data ({first_loss:.6g}, then {loss:.6g}). "
-                "With batch statistics or random layers it depends on the batches: use shuffle=False."
+                f"the loss changes between passes ({self._survey.loss:.7g}, then {loss:.7g}). With batch "
+                "statistics, random layers or unmasked padding it depends on the batches: use shuffle=False, "
+                "and no random augmentation or masking. If the weights have changed, make a new operator."
             )
 
 
-def _denominator(loss_fn: LossFunction, batch: Batch) -> float:
-    """What the batch's mean divides by. For torch's class losses, the weight of the labels counted."""
-    targets = batch.targets
-    by_label = isinstance(loss_fn, nn.CrossEntropyLoss | nn.NLLLoss)
-    by_label |= loss_fn in (functional.cross_entropy, functional.nll_loss)
-    if not isinstance(targets, Tensor):
-        return batch.examples
-    if not by_label or targets.is_floating_point():
-        return targets.numel()
-    counted = targets[targets != getattr(loss_fn, "ignore_index", -100)]
-    weights = getattr(loss_fn, "weight", None)
-    return len(counted) if weights is None else weights[counted.to(weights.device, torch.long)].sum().item()
+def operations_of(loss: Tensor) -> frozenset[str]:
+    return frozenset(node.name() for node in walk([loss.grad_fn]))
+
+
+@contextmanager
+def unless_unfit() -> Iterator[None]:
+    """Give up on a block that fails: not every batch can be cut along its first axis."""
+    try:
+        yield
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+
+
+def _term(batch: Batch, outputs: Any, loss: Any, watcher: Watcher) -> Term | None:
+    loss = _one_number(loss)
+    found = watcher.reductions
+    reductions = [found[node] for node in walk([loss.grad_fn], found) if node in found]
+    values = [reduction.value for reduction in reductions]
+    factors = torch.autograd.grad(loss, values, create_graph=True) if values else ()
+    sums = [factor * value for factor, value in zip(factors, values, strict=True)]
+    numbers = torch.stack([part.detach().to(loss) for part in (loss, *sums, *factors)]).tolist()
+    total, parts, slopes = numbers[0], numbers[1 : len(sums) + 1], numbers[len(sums) + 1 :]
+    # A sum of nothing counts nothing, though its divisor may have been kept from zero.
+    divisors = [
+        0.0 if (each.divisor, part) == (1, 0) and abs(slope) >= 1 else each.divisor / abs(slope or 1)
+        for each, part, slope in zip(reductions, parts, slopes, strict=True)
+    ]
+    if not math.isfinite(total) and divisors.count(0) == 1 and _only_penalties(reductions, divisors):
+        return None
+    tally = _Tally(total, batch.examples, _targets(batch), list(zip(parts, divisors, strict=True)))
+    return Term(batch, outputs, loss, watcher.likelihoods, tally, sums, watcher.activation_bytes)
+
+
+def _only_penalties(reductions: Sequence[Any], divisors: Sequence[float]) -> bool:
+    """Whether the sums that do count something are plain sums, and not means over the examples."""
+    return all(each.divisor == 1 for each, divisor in zip(reductions, divisors, strict=True) if divisor)
+
+
+def _basis(tallies: list[_Tally], cuts: list[tuple[_Tally, list[_Tally]]]) -> Basis:
+    """The first by which the parts of every cut average to its whole."""
+    summed = [each.examples > 1 and {divisor for _, divisor in each.sums} == {1} for each in tallies]
+    if not cuts and len(tallies) > 1 and all(summed):
+        raise InputError("the loss is not a mean over examples, but a sum. Divide by what it counts.")
+    alike = len({len(each.sums) for each in (*tallies, *(part for _, parts in cuts for part in parts))}) == 1
+    bases = _BASES if alike and tallies[0].sums else _BASES[1:]
+    for basis in bases:
+        if not any(_differ(whole.loss, _mean(parts, basis)) for whole, parts in cuts):
+            return basis
+    whole, parts = next(cut for cut in cuts if _differ(cut[0].loss, _mean(cut[1], bases[0])))
+    raise InputError(
+        f"the loss is not a mean over examples: two parts of a batch average {_mean(parts, bases[0]):.6g}, "
+        f"but give {whole.loss:.6g} together. Divide by what it counts, or pass all the data as one batch."
+    )
+
+
+def _totals(tallies: list[_Tally], basis: Basis) -> list[float]:
+    return [sum(column) for column in zip(*(tally.counts(basis) for tally in tallies), strict=False)]
+
+
+def _mean(tallies: list[_Tally], basis: Basis) -> float:
+    totals, mean = _totals(tallies, basis), 0.0
+    for tally in tallies:
+        whole, *shares = (n / (total or 1) for n, total in zip(tally.counts(basis), totals, strict=False))
+        mean += whole * tally.loss
+        mean += sum((share - whole) * part for share, (part, _) in zip(shares, tally.sums, strict=False))
+    return mean
+
+
+def _own_loss(outputs: Any, _: Any) -> Tensor:
+    first = outputs[0] if isinstance(outputs, tuple | list) and outputs else outputs
+    loss = outputs.get("loss") if isinstance(outputs, Mapping) else getattr(outputs, "loss", first)
+    if not isinstance(loss, Tensor) or loss.numel() != 1:
+        raise InputError(
+            "loss_fn is None, but the model returns no loss. Put 'labels' in each batch (for a language "
+            "model, its input_ids with -100 on the padding), or give a loss_fn."
+        )
+    return loss
+
+
+def _one_number(loss: Any) -> Tensor:
+    if not isinstance(loss, Tensor) or loss.numel() != 1:
+        raise InputError("loss_fn(outputs, targets) must return a tensor of one number, the batch's mean.")
+    return loss.reshape(())
+
+
+def _targets(batch: Batch) -> int:
+    return batch.targets.numel() if isinstance(batch.targets, Tensor) else batch.examples
+
+
+def _placed(part: Tensor, like: Tensor) -> Tensor:
+    if part.dtype == torch.float64 and not has_float64(like.device):
+        part = part.float()
+    narrow = part.is_floating_point() and part.itemsize < like.itemsize
+    placed = part.detach().to(like.device).to(like.dtype if narrow else part.dtype, copy=True)
+    # A model may differentiate in its inputs.
+    return placed.requires_grad_(part.requires_grad and part.is_leaf)
+
+
+def _loosened(output: Tensor) -> Tensor:
+    return output.detach().requires_grad_(output.requires_grad)
 
 
 def _differ(a: float, b: float) -> bool:
     """By more than rounding in float32 explains. NaN is left for the caller to report."""
-    return abs(a - b) > 1e-4 * abs(a) + 1e-6
+    return abs(a - b) > 2e-5 * abs(a) + 1e-6

@@ -2,28 +2,29 @@
 
 import math
 import warnings
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any, Literal
 
-import torch
+import numpy as np
 from torch import Tensor, nn
 
-from infocurve.curvature.batches import BATCH_SIZE, Batches
-from infocurve.curvature.eigensolver import SCORES, VECTORS_PER_PAIR, Goal, Order, eigenpairs
-from infocurve.curvature.isolation import twice_differentiable, undisturbed
-from infocurve.curvature.mean_loss import LossFunction, MeanLoss
-from infocurve.curvature.products import MATRICES, Curvature
+from infocurve.curvature.batches import BATCH_SIZE
+from infocurve.curvature.estimates import ConvergenceWarning, count_at_least, usual_room
+from infocurve.curvature.krylov import Multiply
+from infocurve.curvature.lanczos import SIGNS, Order, Search, extreme_pairs
+from infocurve.curvature.matrix import Operator, Verdict
+from infocurve.curvature.mean_loss import LossFunction
+from infocurve.curvature.products import Matrix, Method
+from infocurve.curvature.selection import Selection, layers_of
 from infocurve.errors import InputError
 
+Solver = Literal["certified", "lanczos"]
 MOST_PAIRS = 1000
 # Unless told otherwise, the search above a threshold stops at this many pairs, or at this much memory.
 _USUAL_LIMIT, _USUAL_BYTES = 100, 4 * 2**30
-
-
-class ConvergenceWarning(RuntimeWarning):
-    """The eigenpairs returned are not those asked for, or not as accurate."""
+# After a search has given up, it is repeated once a rough count has fallen to this share of what it was.
+_THINNED = 0.8
 
 
 @dataclass(frozen=True)
@@ -32,110 +33,204 @@ class Spectrum:
     vectors: Tensor  # (pairs, parameters), orthonormal, laid out as by `parameters_to_vector`
     residuals: Tensor  # ‖Hv − λv‖ for each pair
     converged: bool
-    _block: Tensor = field(repr=False)  # the vectors and the next few, for a warm start
+    complete: bool  # whether it was shown that no eigenvalue is missing, such as a copy of a repeated one
+    products: int  # with the matrix, apart from the check's
+    method: Method
+    _verdict: Verdict | None = field(repr=False)
+    _generation: int = field(repr=False)  # of warm starts
+    _crowd: tuple[Search, float] | None = field(
+        repr=False
+    )  # the search that gave up, and the rough count then
 
 
 def spectrum(
     model: nn.Module,
-    loss_fn: LossFunction,
+    loss_fn: LossFunction | None,
     data: Any,
     k: int = 5,
     *,
-    matrix: Literal["hessian", "fisher"] = "hessian",
+    matrix: Matrix = "hessian",
     order: Order = "largest",
     above: float | None = None,
     limit: int | None = None,
-    parameters: Iterable[Tensor | str] | None = None,
+    parameters: Selection = None,
+    preconditioner: Any = None,
     start: Spectrum | None = None,
-    training: bool = False,
+    training: bool | None = False,
     batch_size: int = BATCH_SIZE,
     tolerance: float = 1e-4,
     max_iterations: int = 300,
+    solver: Solver = "certified",
+    check: bool = True,
     seed: int = 0,
 ) -> Spectrum:
     """Eigenpairs of the Hessian or Fisher matrix of `loss_fn(model(inputs), targets)`, averaged over `data`.
 
-    `data` is an `(inputs, targets)` pair, taken `batch_size` examples at a time, or a DataLoader. The result
-    holds the first `k` pairs, and any more that are `above` a threshold, as long as at most `limit` are.
-    Each residual is within `tolerance` of the largest |λ|, or else a `ConvergenceWarning` says so.
-    The model, its gradients and the global random state are left as they were.
+    `data` is an `(inputs, targets)` pair or a dict, taken `batch_size` examples at a time; or a DataLoader or
+    a list of them. With `loss_fn=None` the model computes its own loss. The result holds the first `k` pairs,
+    and any more that are `above` a threshold, as long as at most `limit` are. Each residual is within
+    `tolerance` of the largest |λ|, or else a `ConvergenceWarning` says so. The model, its gradients and the
+    global random state are left as they were.
 
     >>> model = nn.Linear(2, 1, bias=False)
     >>> data = torch.tensor([[3.0, 0.0], [0.0, 1.0]]), torch.zeros(2, 1)
     >>> spectrum(model, nn.MSELoss(), data, k=2).values.round(decimals=3)
     tensor([9., 1.])
     """
-    chosen = _choose(model, parameters)
-    dimension = sum(parameter.numel() for parameter in chosen)
-    if limit is None:
-        affordable = _USUAL_BYTES // (VECTORS_PER_PAIR * dimension * chosen[0].element_size())
-        limit = max(k, min(affordable, _USUAL_LIMIT))
-    threshold = None if above is None else torch.tensor([above], dtype=torch.float64, device=chosen[0].device)
-    batches = Batches(data, batch_size)
-    # A single batch's graph is kept, so there is no pass over the data for a block's products to share.
-    goal = Goal(k, order, threshold, limit, tolerance, max_iterations, parts=3 if batches.single else 1)
-    _check(goal, matrix, dimension)
-    if start is not None and (not isinstance(start, Spectrum) or start.vectors.shape[1] != dimension):
-        raise InputError(
-            f"start must be the Spectrum of an earlier call on the same {dimension:,} parameters."
-        )
-
-    with twice_differentiable(model, chosen), undisturbed(model, data, training):
-        loss = MeanLoss(model, loss_fn, batches)
-        curvature = Curvature(loss, chosen, matrix)
-        rows = chosen[0].new_empty(0, dimension) if start is None else start._block.to(chosen[0])
-        found = eigenpairs(lambda block, _: curvature(block[0])[None], rows[None], goal, seed)
-        # A tiny model is solved in one pass, but it takes two to see that the data changes.
-        if loss.passes == 1 and not loss.batches.fixed:
-            loss.value()
-
-    values, residuals, block = found.values[0], found.residuals[0], found.vectors[0]
-    if found.crowded[0]:
-        message = f"more than {limit} eigenvalues are above {above}, so only the first {k} are returned."
-        warnings.warn(f"{message} Raise the threshold or the limit.", ConvergenceWarning, stacklevel=2)
-    elif not found.converged[0]:
-        message = f"the eigenvalues have not converged to {tolerance:g} in {max_iterations} iterations."
-        warnings.warn(f"{message} Raise max_iterations or tolerance.", ConvergenceWarning, stacklevel=2)
-    return Spectrum(values, block[: len(values)], residuals, bool(found.converged[0]), block)
+    request = Request(k, order, above, limit, tolerance, max_iterations, solver, seed)
+    settings: dict[str, Any] = {
+        "preconditioner": preconditioner,
+        "training": training,
+        "batch_size": batch_size,
+    }
+    operator = Operator(model, loss_fn, data, matrix=matrix, parameters=parameters, **settings)
+    return request.solve(operator, start, check)
 
 
-def _choose(model: nn.Module, parameters: Iterable[Tensor | str] | None) -> list[Tensor]:
-    """The parameters given, or else the trainable ones. Each counts once, however often it is tied."""
-    if not isinstance(model, nn.Module):
-        raise InputError(f"model must be a torch.nn.Module, not a {type(model).__name__}.")
-    known: dict[Tensor | str, Tensor] = {parameter: parameter for parameter in model.parameters()}
-    if parameters is None:
-        parameters = [parameter for parameter in known.values() if parameter.requires_grad]
-    known.update(model.named_parameters(remove_duplicate=False))
-    wanted = [parameters] if isinstance(parameters, Tensor | str) else list(parameters)
-    for entry in wanted:
-        if entry not in known:
-            shown = repr(entry) if isinstance(entry, str) else f"a {type(entry).__name__} in parameters"
-            raise InputError(f"{shown} is not one of the model's parameters: see model.named_parameters().")
-    if not (chosen := list(dict.fromkeys(known[entry] for entry in wanted))):
-        raise InputError(
-            "there are no parameters to differentiate. Unfreeze some, or name them in parameters."
-        )
-    kinds = {(parameter.dtype, parameter.device) for parameter in chosen}
-    if len(kinds) > 1 or chosen[0].dtype not in (torch.float32, torch.float64):
-        found = ", ".join(sorted(f"{dtype} on {device}" for dtype, device in kinds))
-        raise InputError(f"the parameters must be all float32 or all float64, on one device (found {found}).")
-    return chosen
+def layer_spectra(
+    model: nn.Module,
+    loss_fn: LossFunction | None,
+    data: Any,
+    k: int = 1,
+    *,
+    layers: Selection = None,
+    check: bool = True,
+    **options: Any,
+) -> dict[str, Spectrum]:
+    """The first `k` eigenpairs of each layer's own block of the matrix, with the other layers held still.
+
+    `layers` are modules, names or patterns; by default, every module that holds parameters. The other options
+    are those of `spectrum`, but for `start`.
+    """
+    request, settings = Request.from_options(k=k, **options)
+    operator = Operator(model, loss_fn, data, **settings)
+    groups = layers_of(model, operator.names, layers)
+    if check:
+        operator.check()
+    return request.solve_blocks(operator, groups, {})
 
 
-def _check(goal: Goal, matrix: str, dimension: int) -> None:
-    for name, value, choices in (("matrix", matrix, MATRICES), ("order", goal.order, SCORES)):
-        if value not in choices:
-            raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
-    fewest = 1 if goal.above is None else 0
-    if not isinstance(goal.k, Integral) or not fewest <= goal.k <= min(dimension, MOST_PAIRS):
-        most = f"the {dimension} parameters" if dimension < MOST_PAIRS else MOST_PAIRS
-        raise InputError(f"k must be a whole number from {fewest} to {most}, not {goal.k}.")
-    if not 0 <= goal.limit <= MOST_PAIRS:
-        raise InputError(f"limit must be from 0 to {MOST_PAIRS}, not {goal.limit}.")
-    if goal.above is not None and (goal.order == "smallest" or math.isnan(goal.above)):
-        raise InputError("above must be a number, and goes with the order 'largest' or 'magnitude'.")
-    if not 0 < goal.tolerance < 1:
-        raise InputError(f"tolerance must be between 0 and 1, not {goal.tolerance}.")
-    if goal.max_iterations < 1:
-        raise InputError(f"max_iterations must be at least 1, not {goal.max_iterations}.")
+@dataclass(frozen=True)
+class Request:
+    """The options of `spectrum` that concern the solver, and not the matrix."""
+
+    k: int = 5
+    order: Order = "largest"
+    above: float | None = None
+    limit: int | None = None
+    tolerance: float = 1e-4
+    max_iterations: int = 300
+    solver: Solver = "certified"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name, value, choices in (
+            ("order", self.order, SIGNS),
+            ("solver", self.solver, ("certified", "lanczos")),
+        ):
+            if value not in choices:
+                raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+        if self.limit is not None and not 0 <= self.limit <= MOST_PAIRS:
+            raise InputError(f"limit must be from 0 to {MOST_PAIRS}, not {self.limit}.")
+        if self.above is not None and (self.order == "smallest" or math.isnan(self.above)):
+            raise InputError("above must be a number, and goes with the order 'largest' or 'magnitude'.")
+        if not 0 < self.tolerance < 1:
+            raise InputError(f"tolerance must be between 0 and 1, not {self.tolerance}.")
+        if self.max_iterations < 1:
+            raise InputError(f"max_iterations must be at least 1, not {self.max_iterations}.")
+
+    @classmethod
+    def from_options(cls, **options: Any) -> tuple["Request", dict[str, Any]]:
+        """The request, and the options that are the matrix's."""
+        settings = {"matrix", "parameters", "preconditioner", "training", "batch_size"}
+        if unknown := options.keys() - settings - vars(cls()).keys():
+            raise InputError(f"there is no option {min(unknown)!r}.")
+        own = {name: value for name, value in options.items() if name not in settings}
+        return cls(**own), {name: options[name] for name in settings & options.keys()}
+
+    def solve(self, operator: Operator, start: Spectrum | None, check: bool) -> Spectrum:
+        dimension = operator.shape[0]
+        if start is not None and (not isinstance(start, Spectrum) or start.vectors.shape[1] != dimension):
+            raise InputError(
+                f"start must be the Spectrum of an earlier call on the same {dimension:,} parameters."
+            )
+        search = self._search(operator)
+        if check:
+            operator.check(None if start is None else start._verdict)
+        # A certificate's random vector must not be the one that the start grew from.
+        generation = 0 if start is None else start._generation + 1
+        seed = int(np.random.SeedSequence([self.seed % 2**64, generation]).generate_state(1)[0])
+        before = operator.products
+        with operator.multiplying() as multiply:
+            rows = (
+                operator.vectors(0) if start is None else start.vectors.to(operator.dtype).to(operator.device)
+            )
+            crowd = None if start is None else _still_crowded(operator, multiply, search, start._crowd)
+            found = extreme_pairs(multiply, rows, replace(search, above=None) if crowd else search, seed)
+            if found.crowded:
+                crowd = search, _rough_count(operator, multiply, search, search.limit / _THINNED)
+
+        if crowd:
+            message = (
+                f"more than {search.limit} eigenvalues are above {self.above}, so only the first {self.k} are"
+            )
+            warnings.warn(
+                f"{message} returned. Raise the threshold or the limit.", ConvergenceWarning, stacklevel=3
+            )
+        elif not found.converged:
+            message = f"the eigenvalues have not converged to {self.tolerance:g} in {self.max_iterations}"
+            warnings.warn(
+                f"{message} iterations. Raise max_iterations or tolerance.", ConvergenceWarning, stacklevel=3
+            )
+        values, residuals = (found.vectors.new_tensor(each) for each in (found.values, found.residuals))
+        converged = found.converged and not crowd
+        outcome = converged, converged and search.certify, operator.products - before, operator.method
+        return Spectrum(values, found.vectors, residuals, *outcome, operator.verdict, generation, crowd)
+
+    def solve_blocks(
+        self, operator: Operator, groups: dict[str, list[str]], starts: dict[str, Spectrum]
+    ) -> dict[str, Spectrum]:
+        blocks = {layer: operator.restricted(names) for layer, names in groups.items()}
+        return {
+            layer: replace(self, k=min(self.k, block.shape[0])).solve(block, starts.get(layer), check=False)
+            for layer, block in blocks.items()
+        }
+
+    def _search(self, operator: Operator) -> Search:
+        dimension, fewest = operator.shape[0], 1 if self.above is None else 0
+        if not isinstance(self.k, Integral) or not fewest <= self.k <= min(dimension, MOST_PAIRS):
+            most = f"the {dimension} parameters" if dimension < MOST_PAIRS else MOST_PAIRS
+            raise InputError(f"k must be a whole number from {fewest} to {most}, not {self.k}.")
+        certify = self.solver == "certified"
+        search = Search(int(self.k), self.order, self.above, 0, self.tolerance, self.max_iterations, certify)
+        least, purpose = search.fewest_vectors(self.k), f"finding {self.k} eigenvalues"
+        fitting = operator.room(least, purpose)
+        # A few vectors more than the least save many products.
+        room = min(fitting, max(usual_room(operator, least, purpose), least + self.k // 2))
+        # The store is copied as it grows.
+        affordable = min(fitting, _USUAL_BYTES // (dimension * operator.dtype.itemsize)) // 3
+        limit = max(self.k, min(affordable, _USUAL_LIMIT)) if self.limit is None else self.limit
+        return replace(search, limit=limit, room=room, block=operator.block)
+
+
+def _still_crowded(
+    operator: Operator, multiply: Multiply, search: Search, crowd: tuple[Search, float] | None
+) -> tuple[Search, float] | None:
+    """To find again that too many pass would take more products than the limit. A rough count takes few."""
+    if crowd is None or (crowd[0].above, crowd[0].order) != (search.above, search.order):
+        return None
+    if search.limit > crowd[0].limit or not crowd[1]:
+        return None
+    enough = min(_THINNED * crowd[1], search.limit)
+    return crowd if _rough_count(operator, multiply, search, enough) >= enough else None
+
+
+def _rough_count(operator: Operator, multiply: Multiply, search: Search, enough: float) -> float:
+    """Zero where the limit is so low that the search itself is cheap, and a count too noisy."""
+    assert search.above is not None
+    if search.limit < 20:
+        return 0.0
+    signs, above = np.array(SIGNS[search.order])[:, None], search.above
+    return count_at_least(
+        operator, multiply, lambda nodes: (signs * nodes).max(axis=0) - above, enough, search.limit // 2
+    )

@@ -1,108 +1,223 @@
-"""Products of a model's Hessian or Fisher matrix with a block of vectors, by automatic differentiation."""
+"""Products of one batch's matrix with a vector: by automatic differentiation, or by differences.
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+A vector is held as one tensor for each parameter, with None for zeros.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 import torch
-from torch import Tensor
-from torch.utils._pytree import tree_flatten, tree_unflatten
+from torch import Tensor, nn
+from torch.autograd.graph import get_gradient_edge
 
-from infocurve.curvature.mean_loss import LossFunction, MeanLoss, Term
+from infocurve.curvature.batches import Batch
+from infocurve.curvature.fisher import CURE, Cut, UnknownLikelihood, empirical_cut, fisher_cut
+from infocurve.curvature.mean_loss import MeanLoss, Term
+from infocurve.curvature.memory import is_out_of_memory
+from infocurve.curvature.watcher import walk
 from infocurve.errors import InputError
 
-# One batch's matrix, applied to a vector that is held as one tensor per parameter.
-Product = Callable[[Sequence[Tensor]], Sequence[Tensor]]
+Matrix = Literal["hessian", "fisher", "empirical_fisher"]
+Method = Literal["autograd", "differences"]
+Parts = Sequence[Tensor | None]
+Product = Callable[[Sequence[Tensor]], Parts]
+
+MATRICES = {"hessian": None, "fisher": fisher_cut, "empirical_fisher": empirical_cut}
+# Relative to the weights. Steps this small leave eight digits of float64, and seldom cross a kink.
+_STEPS = (1e-8, 1e-9, 1e-10)
 
 
-def hessian(term: Term, loss_fn: LossFunction, parameters: Sequence[Tensor]) -> Product:
-    """Hv = ∇(∇L · v)."""
-    gradient = _differentiable_gradient(term.loss, parameters)
-    return lambda vector: _gradient(_dot(gradient, vector), parameters)
+class NoSecondDerivative(InputError):
+    """Autograd can't give the product."""
 
 
-def fisher(term: Term, loss_fn: LossFunction, parameters: Sequence[Tensor]) -> Product:
-    """Gv = Jᵀ ∇²ℓ J v, with J the Jacobian of the outputs and ℓ the loss as a function of them."""
-    leaves, structure = tree_flatten(term.outputs)
-    outputs = [leaf for leaf in leaves if isinstance(leaf, Tensor) and leaf.requires_grad]
-    free = {id(output): output.detach().requires_grad_() for output in outputs}
-    outputs = list({id(output): output for output in outputs}.values())
-    if not outputs:
-        raise InputError("the Fisher matrix needs outputs that are tensors, or tuples or dicts of them.")
-    loss = loss_fn(tree_unflatten([free.get(id(leaf), leaf) for leaf in leaves], structure), term.targets)
-    slopes = _differentiable_gradient(loss.reshape(()), list(free.values()))
-    # Jᵀu is linear in u, so differentiating it in u gives Jv without forward mode, which many layers lack.
-    dummies = [torch.zeros_like(output, requires_grad=True) for output in outputs]
-    pulled_back = _differentiable_gradient(_dot(outputs, dummies), parameters)
+class Point(NamedTuple):
+    """Some tensors at the present weights, and what turns their change along v into the product with v."""
 
-    def product(vector: Sequence[Tensor]) -> Sequence[Tensor]:
-        pushed = _gradient(_dot(pulled_back, vector), dummies)
-        curved = _gradient(_dot(slopes, pushed), list(free.values()))
-        return _gradient(_dot(outputs, curved), parameters)
+    term: Term
+    values: Sequence[Tensor]
+    finish: Callable[[Sequence[Tensor]], Parts]
+
+
+@dataclass(frozen=True)
+class BatchMatrix:
+    """The matrix of one batch's part in the mean loss or, `alone`, of its own loss."""
+
+    loss: MeanLoss
+    matrix: Matrix
+    batch: Batch
+    parameters: Sequence[Tensor]
+    seed: int = 0
+    alone: bool = False
+
+    def by(self, method: Method) -> tuple[Term, Product] | None:
+        """None if the loss counts nothing in this batch."""
+        return self._by_autograd() if method == "autograd" else self._by_differences()
+
+    def _by_autograd(self) -> tuple[Term, Product] | None:
+        if (term := self._term()) is None:
+            return None
+        parameters = self.parameters
+        if (cut := self._cut(term)) is None:
+            # Hv = ∇(∇L · v).
+            return _spent(term), _linear(_differentiable([term.loss], parameters, None), parameters)
+        edges, bend = cut.edges, cut.bend
+        # Jᵀu is linear in u, so its derivative in u gives Jv without forward mode, which many layers lack.
+        dummies = [each.new_zeros(()).expand(each.shape).requires_grad_() for each in cut.values]
+        term = _spent(term)
+        del cut
+        push = _linear(_differentiable(edges, parameters, dummies), dummies)
+
+        def product(vector: Sequence[Tensor]) -> Parts:
+            with _naming_failure():
+                bent = bend(_writable(push(vector), dummies, vector))
+            return gradient(edges, parameters, bent)
+
+        return term, product
+
+    def point(self) -> Point | None:
+        if (term := self._term()) is None:
+            return None
+        if (cut := self._cut(term)) is None:
+            return Point(term, filled(gradient([term.loss], self.parameters), self.parameters), list)
+        return Point(
+            term, cut.values, lambda change: gradient(cut.edges, self.parameters, cut.settle(change))
+        )
+
+    def _by_differences(self) -> tuple[Term, Product] | None:
+        """The parameters are written to. A step either way must give the same change, or it met a kink."""
+        if (base := self.point()) is None:
+            return None
+        size = max(norm(self.parameters), 1.0)
+        noise = 100 * torch.finfo(torch.float64).eps * norm(base.values)
+        constant = constant_rows(self.loss.model, self.parameters, tied=False)
+
+        def product(vector: Sequence[Tensor]) -> Parts:
+            vector = [
+                part.to(weight.device).to(weight, copy=True)
+                for part, weight in zip(vector, self.parameters, strict=True)
+            ]
+            for index, row in constant:
+                vector[index][row] = 0
+            for step in (relative * size / (norm(vector) or 1) for relative in _STEPS):
+                ahead, behind = (self._change(base, vector, sign * step) for sign in (1, -1))
+                if norm([a + b for a, b in zip(ahead, behind, strict=True)]) <= 1e-5 * norm(ahead) + noise:
+                    return base.finish([(a - b) / (2 * step) for a, b in zip(ahead, behind, strict=True)])
+            raise NoSecondDerivative("its gradient is not smooth at these weights")
+
+        return base.term, product
+
+    def _change(self, base: Point, vector: Sequence[Tensor], step: float) -> list[Tensor]:
+        with moved(self.parameters, vector, step):
+            point = self.point()
+        assert point is not None
+        return [there - here for there, here in zip(point.values, base.values, strict=True)]
+
+    def _term(self) -> Term | None:
+        term = self.loss.evaluate(self.batch, self.parameters[0], self.seed, self.matrix != "hessian")
+        return term if term is None or self.alone else self.loss.weighted(term)
+
+    def _cut(self, term: Term) -> Cut | None:
+        def rescore(term: Term, outputs: Any) -> Tensor:
+            again = self.loss.rescore(term.batch, outputs, self.parameters[0])
+            assert again is not None
+            if self.alone or self.loss.batches.single:
+                return again.loss
+            if len(again.sums) != len(term.sums):
+                raise UnknownLikelihood(
+                    f"the Fisher matrix needs the likelihood, but a part of the loss is in the model. {CURE}"
+                )
+            return self.loss.weighted(again).loss
+
+        cut = MATRICES[self.matrix]
+        return None if cut is None or not term.loss.requires_grad else cut(term, rescore)
+
+
+def gradient(outputs: Sequence[Any], inputs: Sequence[Tensor], slopes: Any = None, **options: bool) -> Parts:
+    if not outputs or (isinstance(outputs[0], Tensor) and not outputs[0].requires_grad):
+        return [None] * len(inputs)
+    parts = torch.autograd.grad(outputs, inputs, slopes, retain_graph=True, allow_unused=True, **options)
+    return [part.to_dense() if part is not None and part.is_sparse else part for part in parts]
+
+
+def filled(parts: Parts, like: Sequence[Tensor]) -> list[Tensor]:
+    return [torch.zeros_like(each) if part is None else part for part, each in zip(parts, like, strict=True)]
+
+
+def norm(parts: Sequence[Tensor]) -> float:
+    return torch.stack([torch.linalg.vector_norm(part.detach()) for part in parts]).norm().item()
+
+
+@contextmanager
+def moved(parameters: Sequence[Tensor], vector: Sequence[Tensor], step: float) -> Iterator[None]:
+    """Take a step and come back, unseen by the graphs that were built before."""
+    pairs = list(zip(parameters, vector, strict=True))
+    for parameter, part in pairs:
+        parameter.data.add_(part, alpha=step)
+    yield
+    for parameter, part in pairs:
+        parameter.data.sub_(part, alpha=step)
+
+
+def constant_rows(model: nn.Module, parameters: Sequence[Tensor], tied: bool) -> list[tuple[int, int]]:
+    """The parameter and row of each embedding's padding, which gets no gradient and so is constant."""
+    places = {parameter: index for index, parameter in enumerate(parameters)}
+    uses = [id(parameter) for _, parameter in model.named_parameters(remove_duplicate=False)]
+    tables = [each for each in model.modules() if isinstance(each, nn.Embedding | nn.EmbeddingBag)]
+    return [
+        (places[table.weight], table.padding_idx)
+        for table in tables
+        if table.padding_idx is not None and table.weight in places
+        if tied or uses.count(id(table.weight)) == 1
+    ]
+
+
+def _linear(parts: Parts, inputs: Sequence[Tensor]) -> Product:
+    """v ↦ ∇(parts · v). It holds their graph and not their values, which may be as large as the model."""
+    edges = {
+        i: get_gradient_edge(part) for i, part in enumerate(parts) if part is not None and part.requires_grad
+    }
+
+    def product(vector: Sequence[Tensor]) -> Parts:
+        with _naming_failure():
+            return gradient(list(edges.values()), inputs, [vector[index] for index in edges])
 
     return product
 
 
-MATRICES = {"hessian": hessian, "fisher": fisher}
+def _differentiable(outputs: Sequence[Any], inputs: Sequence[Tensor], slopes: Any) -> Parts:
+    with _naming_failure():
+        parts = gradient(outputs, inputs, slopes, create_graph=True)
+        # Autograd would take a function marked `once_differentiable` to have no curvature.
+        nodes = walk(part.grad_fn for part in parts if part is not None)
+        if any(node.name() == "torch::autograd::Error" for node in nodes):
+            raise RuntimeError("it is once_differentiable")
+    return parts
 
 
-class Curvature:
-    """The matrix of the mean loss. A pass holds one batch's graph at a time, for the whole block."""
-
-    def __init__(self, loss: MeanLoss, parameters: Sequence[Tensor], matrix: str) -> None:
-        self._loss, self._parameters, self._matrix = loss, parameters, MATRICES[matrix]
-        self._kept = list(self._products()) if loss.batches.single else None
-
-    def __call__(self, vectors: Tensor) -> Tensor:
-        """The products with the rows of `vectors`."""
-        images, total = torch.zeros_like(vectors), 0.0
-        for weight, product in self._kept or self._products():
-            total += weight
-            for vector, image in zip(vectors, images, strict=True):
-                for part, term in zip(self._shaped(image), product(self._shaped(vector)), strict=True):
-                    part.add_(term, alpha=weight)
-        # The extremes show any NaN or infinity, without a mask as large as the block.
-        if not torch.stack(images.aminmax()).isfinite().all():
-            raise InputError("the loss's curvature is not finite. Look for NaN in the weights and the data.")
-        return images.div_(total)
-
-    def _products(self) -> Iterator[tuple[float, Product]]:
-        for term in self._loss:
-            yield term.weight, self._matrix(term, self._loss.loss_fn, self._parameters)
-
-    def _shaped(self, flat: Tensor) -> list[Tensor]:
-        parts = flat.split([parameter.numel() for parameter in self._parameters])
-        return [part.view(parameter.shape) for part, parameter in zip(parts, self._parameters, strict=True)]
+def _writable(parts: Parts, like: Sequence[Tensor], vector: Sequence[Tensor]) -> list[Tensor]:
+    """Autograd may hand back one tensor twice, or a view of what it was given."""
+    taken = {part.untyped_storage().data_ptr() for part in vector}
+    own = []
+    for part in filled(parts, like):
+        own.append(part.clone() if part.untyped_storage().data_ptr() in taken else part)
+        taken.add(part.untyped_storage().data_ptr())
+    return own
 
 
-def _dot(left: Iterable[Tensor], right: Iterable[Tensor]) -> Tensor:
-    return torch.stack([(a * b).sum() for a, b in zip(left, right, strict=True)]).sum()
+def _spent(term: Term) -> Term:
+    """Let go of the outputs, and of the graph after the cut."""
+    loss = term.loss
+    return Term(term.batch, None, loss.detach(), {}, term.tally, [], term.activation_bytes)
 
 
-def _gradient(value: Tensor, inputs: Sequence[Tensor], create_graph: bool = False) -> Sequence[Tensor]:
-    """Zero for the inputs that `value` doesn't depend on."""
-    if not value.requires_grad:
-        return [torch.zeros_like(part) for part in inputs]
+@contextmanager
+def _naming_failure() -> Iterator[None]:
     try:
-        return torch.autograd.grad(
-            value, inputs, retain_graph=True, create_graph=create_graph, materialize_grads=True
-        )
+        yield
     except RuntimeError as error:
-        if "not implemented" not in str(error):
+        if is_out_of_memory(error):
             raise
-        raise InputError(f"the model or the loss cannot be differentiated twice: {error}") from error
-
-
-def _differentiable_gradient(value: Tensor, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-    """Autograd would take a function marked `once_differentiable` to have no curvature, so it is refused."""
-    gradient = _gradient(value, inputs, create_graph=True)
-    waiting = [part.grad_fn for part in gradient]
-    seen = set()
-    while waiting:
-        if (node := waiting.pop()) is None or node in seen:
-            continue
-        if node.name() == "torch::autograd::Error":
-            raise InputError(
-                "the model or the loss cannot be differentiated twice: it is once_differentiable."
-            )
-        seen.add(node)
-        waiting += [following for following, _ in node.next_functions]
-    return gradient
+        raise NoSecondDerivative(str(error).splitlines()[0]) from error

@@ -64,12 +64,14 @@ class Subspace:
             factor, failed_at = torch.linalg.cholesky_ex(gram)
             lost = ~(factor.diagonal(dim1=1, dim2=2) > _INDEPENDENT * before)
             lost |= rows == failed_at[:, None]
-            if lost.any():
+            inverse = torch.linalg.solve_triangular(factor, identity, upper=False)
+            settled = lengths(inverse * before[:, None]).max() < _WELL_CONDITIONED
+            any_lost, is_settled = torch.stack([lost.any(), settled]).tolist()
+            if any_lost:
                 block = torch.where(lost[..., None], random_rows(block, len(rows), self._generator), block)
                 continue
-            inverse = torch.linalg.solve_triangular(factor, identity, upper=False)
             block = inverse.to(block.dtype) @ block
-            if lengths(inverse * before[:, None]).max() < _WELL_CONDITIONED:
+            if is_settled:
                 return block
 
     def extend(self, block: Tensor, image: Tensor) -> None:
@@ -89,9 +91,8 @@ class Subspace:
         self._projected[:, :size, :size] = coordinates @ self.projected @ coordinates.mT
         self.size = size
 
-    def keep(self, mask: Tensor) -> None:
+    def keep(self, problems: Tensor) -> None:
         """Forget the other problems."""
-        problems = mask.nonzero()[:, 0]
         count = len(problems)
         self._basis[:count, : self.size] = self.basis.index_select(0, problems)
         self._image[:count, : self.size] = self.image.index_select(0, problems)

@@ -1,33 +1,49 @@
-"""Follow the top eigenvalues through a user's training loop, into a log like the pipeline's."""
+"""Follow the curvature through a user's training loop, into a log like the pipeline's."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import reduce
+from operator import and_
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from filelock import FileLock
 from torch import nn
 
 from infocurve.curvature.entropy import submanifold_entropy
+from infocurve.curvature.log import TRACKED, stored_matrix, widened
+from infocurve.curvature.matrix import Operator
 from infocurve.curvature.mean_loss import LossFunction
-from infocurve.curvature.model_spectrum import Spectrum, spectrum
+from infocurve.curvature.model_spectrum import Request, Spectrum
+from infocurve.curvature.optimisers import stability_limit, unwrapped
+from infocurve.curvature.selection import Selection, choose, entries, label, layers_of
 from infocurve.errors import InputError
-from infocurve.storage.parquet import read_table, write_table
+from infocurve.storage.parquet import open_table, write_table
 from infocurve.storage.schemas import EIGENVALUES
+
+_MODES = {False: "eval", True: "train", None: "own"}
+_NUMBERS = ("residual", "submanifold_entropy", "at", "standard_error", "stability_limit")
+_BLANK = {"rank": 0, "layer": ""} | dict.fromkeys(_NUMBERS, math.nan)
 
 
 class Tracker:
     """Logs the top `k` eigenvalues, any others above `threshold`, and the entropy of their sub-manifold.
 
-    With `threshold=None` it finds only the top `k`, and no entropy. Further options go to `spectrum`.
-    An existing log is continued: each `record` replaces this run's rows from its step on.
+    With `threshold=None` it finds only the top `k`, and no entropy. On request it also logs the `trace`, the
+    `density`, the `log_determinant` for a given δ, the first eigenvalue of each of the `layers`, and the
+    stability limit of the `optimizer`. Further options go to `spectrum`.
+    An existing log is continued: each `record` replaces this tracker's rows from its step on.
     """
 
     def __init__(
         self,
         path: str | Path,
         model: nn.Module,
-        loss_fn: LossFunction,
+        loss_fn: LossFunction | None,
         data: Any,
         k: int = 5,
         *,
@@ -35,56 +51,154 @@ class Tracker:
         experiment: str = "model",
         noise: float = 0.0,
         run: int = 0,
+        trace: bool = False,
+        density: bool = False,
+        log_determinant: float | None = None,
+        layers: bool | Selection = False,
+        optimizer: Any = None,
+        check: bool = True,
         **options: Any,
     ) -> None:
         if threshold is not None and not threshold > 0:
             raise InputError(f"threshold must be positive or None, not {threshold}.")
+        if log_determinant not in (None, False) and not 0 < log_determinant < math.inf:  # type: ignore[operator]
+            raise InputError(f"log_determinant takes its δ, which must be positive, not {log_determinant}.")
         if taken := sorted(options.keys() & {"above", "start"}):
             raise InputError(f"the tracker sets {taken[0]} itself, from its threshold and its last step.")
+        if options.get("parameters") is not None:
+            options["parameters"] = entries(options["parameters"])
+        # The sub-manifold lies at the other end of the spectrum.
+        above = None if options.get("order") == "smallest" else threshold
+        self._request, self._settings = Request.from_options(k=k, above=above, **options)
         self.path = Path(path)
-        self._problem = (model, loss_fn, data, k)
-        self._threshold, self._options = threshold, options
-        self._keys = {"experiment": experiment, "noise": noise, "run": run}
+        self._problem, self._check = (model, loss_fn, data), check
+        self._trace, self._density, self._delta = trace, density, log_determinant
+        self._layers = layers if layers is None or isinstance(layers, bool) else entries(layers)
+        preconditioner = options.get("preconditioner")
+        optimizer = optimizer if preconditioner is None else preconditioner
+        self._optimiser = None if optimizer is None else unwrapped(optimizer)
+        selection = options.get("parameters")
+        self._keys = {
+            "experiment": experiment,
+            "noise": noise,
+            "run": run,
+            "matrix": options.get("matrix", "hessian"),
+            "parameters": "all" if selection is None else label(model, choose(model, selection)),
+            "order": self._request.order,
+            "preconditioner": "none" if preconditioner is None else type(self._optimiser).__name__,
+            "mode": _MODES.get(options.get("training", False), "eval"),
+        }
         self._last: Spectrum | None = None
+        self._last_by_layer: dict[str, Spectrum] = {}
         # A wrong name or a foreign file should stop the script now, not after the first epoch.
         for name, value in self._keys.items():
-            if self._rows([self._keys])[name].is_null(nan_is_null=True)[0].as_py():
+            if _table([self._keys])[name].is_null(nan_is_null=True)[0].as_py():
                 raise InputError(f"{name} must have a value, not {value}.")
-        self._logged()
+        self._own = reduce(and_, (pc.field(name) == value for name, value in self._keys.items()))
+        self._seen = self._fingerprint(self._logged())
 
     def record(self, step: int) -> Spectrum:
         """Measure the model as it is now, starting from the last answer, and write the log."""
-        found = self._last = spectrum(
-            *self._problem, above=self._threshold, start=self._last, **self._options
-        )
-        values, entropy = found.values.tolist(), math.nan
-        if self._threshold is not None and found.converged:
-            entropy = submanifold_entropy(values, self._threshold).item()
-        shared = {**self._keys, "step": step, "submanifold_entropy": entropy}
+        shared = _BLANK | self._keys | {"step": step}
+        _table([shared])
+        operator = Operator(*self._problem, **self._settings)
+        found = self._last = self._request.solve(operator, self._last, self._check)
+        extras = {"stability_limit": self._stability_limit()}
+        if self._request.above is not None and found.converged:
+            extras["submanifold_entropy"] = submanifold_entropy(
+                found.values.tolist(), self._request.above
+            ).item()
         rows = [
-            {**shared, "rank": rank, "value": value, "residual": residual}
-            for rank, (value, residual) in enumerate(zip(values, found.residuals.tolist(), strict=True), 1)
+            *_ranked(found, quantity="eigenvalue", **extras),
+            *self._by_layer(operator),
+            *self._sums(operator),
         ]
-        superseded = pc.field("step") >= step
-        for name, value in self._keys.items():
-            superseded &= pc.field(name) == value
-        # The log is small, and a file replaced whole is readable whenever the process dies.
-        log = pa.concat_tables([self._logged().filter(~superseded), self._rows(rows)]).combine_chunks()
-        settings = {"matrix": self._options.get("matrix", "hessian"), "threshold": self._threshold}
-        write_table(log, self.path, settings, str(found.values.device))
+        with self._locked():
+            log = self._logged()
+            if self._fingerprint(log) not in (self._seen, []):
+                raise InputError(
+                    f"another tracker has written to {self.path} under the same labels, and this one would "
+                    "replace its rows. Give each its own experiment or run."
+                )
+            kept = log.filter(~(self._own & (pc.field("step") >= step)))
+            log = pa.concat_tables([kept, _table([shared | row for row in rows])]).combine_chunks()
+            # The log is small, and a file replaced whole is readable whenever the process dies.
+            settings = {"matrix": self._keys["matrix"], "threshold": self._request.above}
+            write_table(log, self.path, settings, str(found.values.device))
+        self._seen = self._fingerprint(log)
         return found
+
+    def _stability_limit(self) -> float:
+        if self._optimiser is None or self._keys["order"] == "smallest":
+            return math.nan
+        return stability_limit(self._optimiser, preconditioned=self._keys["preconditioner"] != "none")
+
+    def _by_layer(self, operator: Operator) -> Iterator[dict[str, Any]]:
+        if self._layers is None or self._layers is False:
+            return
+        groups = layers_of(self._problem[0], operator.names, None if self._layers is True else self._layers)
+        first = replace(self._request, k=1, above=None)
+        self._last_by_layer = first.solve_blocks(operator, groups, self._last_by_layer)
+        for layer, found in self._last_by_layer.items():
+            yield from _ranked(found, quantity="layer_eigenvalue", layer=layer)
+
+    def _sums(self, operator: Operator) -> Iterator[dict[str, Any]]:
+        """Every step has the same probes, so that a curve moves with the model and not by chance."""
+
+        def row(quantity: str, value: float, error: float, at: float = math.nan) -> dict[str, Any]:
+            return {"quantity": quantity, "value": value, "standard_error": error, "at": at}
+
+        seed = self._request.seed
+        if self._trace:
+            total = operator.trace(seed=seed)
+            yield row("trace", total.value, total.standard_error)
+        if self._delta:
+            total = operator.log_determinant(self._delta, seed=seed)
+            yield row("log_determinant", total.value, total.standard_error, float(self._delta))
+        if self._density:
+            curve = operator.density(seed=seed)
+            yield from (
+                row("density", *point)
+                for point in zip(curve.value, curve.standard_error, curve.at, strict=True)
+            )
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """Between another process's reading and its writing, rows written here would be lost."""
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(self.path.with_name(f".{self.path.name}.lock")):
+                yield
+        except OSError as error:
+            raise InputError(f"cannot write {self.path}: {error.strerror or error}") from error
 
     def _logged(self) -> pa.Table:
         if not self.path.exists():
-            return EIGENVALUES.empty_table()
-        if not (log := read_table(self.path)).schema.equals(EIGENVALUES):
+            return TRACKED.empty_table()
+        with open_table(self.path) as file:
+            log, matrix = file.read(use_threads=False), stored_matrix(file)
+        if log.schema.equals(EIGENVALUES):
+            columns = widened(log.to_pandas(), matrix=matrix)
+            return pa.Table.from_pydict({name: columns[name].tolist() for name in TRACKED.names}, TRACKED)
+        if not log.schema.equals(TRACKED):
             raise InputError(f"{self.path} exists and is not a tracker's log. Choose another path.")
         return log
 
-    @staticmethod
-    def _rows(rows: list[dict[str, Any]]) -> pa.Table:
-        try:
-            return pa.Table.from_pylist(rows, EIGENVALUES)
-        except (pa.ArrowException, OverflowError) as error:
-            message = f"experiment must be text, noise a number, and run and step whole numbers ({error})."
-            raise InputError(message) from error
+    def _fingerprint(self, log: pa.Table) -> list[bytes]:
+        own = log.filter(self._own)
+        return [own[name].to_numpy().tobytes() for name in ("step", "value") if len(own)]
+
+
+def _ranked(found: Spectrum, **shared: Any) -> Iterator[dict[str, Any]]:
+    for rank, (value, residual) in enumerate(
+        zip(found.values.tolist(), found.residuals.tolist(), strict=True), 1
+    ):
+        yield {"rank": rank, "value": value, "residual": residual, **shared}
+
+
+def _table(rows: list[dict[str, Any]]) -> pa.Table:
+    try:
+        return pa.Table.from_pylist(rows, TRACKED)
+    except (pa.ArrowException, OverflowError) as error:
+        message = f"experiment must be text, noise a number, and run and step whole numbers ({error})."
+        raise InputError(message) from error

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from infocurve.curvature.drawing import draw_spectra
-from infocurve.logs.eigenvalue_reader import kinds_apart
+from infocurve.curvature.log import kinds_apart
 from infocurve.studies.aggregates import Aggregates
 from infocurve.studies.curvature import crossing, injection, student_run
 from infocurve.studies.plane import bounds, grid, system_model

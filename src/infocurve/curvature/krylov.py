@@ -1,0 +1,132 @@
+"""Long vectors: a store of orthonormal ones, and the three-term Lanczos recurrence.
+
+The vectors stay on their device, in their own precision. Everything small is float64 in NumPy, so no device
+needs float64.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+# multiply(vectors, out) adds each row's product to the same row of `out`.
+Multiply = Callable[[Tensor, Tensor], None]
+Small = NDArray[np.float64]
+
+# One running sum in float32 loses three digits over ten million entries, so sums go by stretches.
+_STRETCH = 2**16
+
+
+def overlaps(rows: Tensor, vector: Tensor) -> Small:
+    stretches = zip(rows.split(_STRETCH, dim=1), vector.split(_STRETCH), strict=True)
+    return torch.stack([a @ b for a, b in stretches]).cpu().numpy().sum(axis=0, dtype=np.float64)
+
+
+def dot(left: Tensor, right: Tensor) -> float:
+    return float(overlaps(left[None], right)[0])
+
+
+def normalise(vector: Tensor) -> float:
+    """Scale to unit length, unless zero, and return the length that it had."""
+    length = math.sqrt(dot(vector, vector))
+    if not 1e-12 < length < 1e12:
+        # The squares may have vanished or overflowed.
+        if not (largest := vector.abs().max().item()):
+            return 0.0
+        return largest * normalise(vector.div_(largest))
+    vector.div_(length)
+    return length
+
+
+def add_rows(vector: Tensor, weights: Small, rows: Tensor) -> None:
+    if len(rows):
+        vector.addmv_(rows.T, vector.new_tensor(weights))
+
+
+def randomise(vector: Tensor, generator: torch.Generator, signs: bool = False) -> Tensor:
+    """Fill with Gaussian numbers or with ±1, drawn on the CPU so that every device gets the same."""
+    drawn = vector if vector.is_cpu else torch.empty_like(vector, device="cpu")
+    if signs:
+        drawn.random_(2, generator=generator).mul_(2).sub_(1)
+    else:
+        drawn.normal_(generator=generator)
+    return vector.copy_(drawn)
+
+
+class Store:
+    """Orthonormal rows, in whose coordinates other vectors can be written. The rows after them are spare."""
+
+    def __init__(self, like: Tensor, capacity: int) -> None:
+        self.size = 0
+        self._rows = like.new_empty(capacity, like.shape[-1])
+
+    @property
+    def rows(self) -> Tensor:
+        return self._rows[: self.size]
+
+    @property
+    def capacity(self) -> int:
+        return len(self._rows)
+
+    def spare(self, count: int) -> Tensor:
+        if self.size + count > self.capacity:
+            self.reserve(self.size + count)
+        return self._rows[self.size : self.size + count]
+
+    def reserve(self, capacity: int) -> None:
+        if capacity > self.capacity:
+            held, self._rows = self.rows, self._rows.new_empty(capacity, self._rows.shape[1])
+            self.rows.copy_(held)
+
+    def absorb(self, vector: Tensor) -> Small:
+        """The coordinates of `vector`, which is overwritten. What is new in it becomes one more row."""
+        coordinates, left = np.zeros(self.size + 1), normalise(vector)
+        # A product lies mostly along the latest rows. Without them, one round over all is usually enough.
+        first, floor = max(self.size - 2, 0), left * torch.finfo(vector.dtype).eps
+        while self.size and left > floor:
+            along = overlaps(self.rows[first:], vector)
+            add_rows(vector, -along, self.rows[first:])
+            coordinates[first:-1] += left * along
+            left *= (kept := normalise(vector))
+            if not first and kept > 0.7:
+                break
+            first = 0
+        if left <= floor or self.size == len(vector):
+            return coordinates[:-1]
+        coordinates[-1] = left
+        self.spare(1)[0].copy_(vector)
+        self.size += 1
+        return coordinates
+
+    def rotate(self, coordinates: Small) -> None:
+        """Keep only these orthonormal combinations of the rows, without a second copy of them."""
+        rotation = self._rows.new_tensor(coordinates)
+        for stretch in self.rows.split(_STRETCH, dim=1):
+            stretch[: len(rotation)] = rotation @ stretch
+        self.size = len(rotation)
+
+
+def recurrence(
+    multiply: Multiply, pair: Tensor, project: Callable[[Tensor], None] | None = None
+) -> Iterator[tuple[float, float, Tensor]]:
+    """Lanczos from `pair[0]`, in just those two rows: each step's α and β, and the vector that follows.
+
+    `project` keeps the vectors within a subspace.
+    """
+    current, other = pair
+    if project:
+        project(current)
+    beta = normalise(current)
+    other.zero_()
+    while beta:
+        multiply(current[None], other.mul_(-beta)[None])
+        alpha = dot(current, other)
+        other.add_(current, alpha=-alpha)
+        if project:
+            project(other)
+        beta = normalise(other)
+        current, other = other, current
+        yield alpha, beta, current

@@ -1,0 +1,84 @@
+"""What a device has to offer: its free memory, and float64."""
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+import psutil
+import torch
+
+from infocurve.errors import InputError
+
+CURES = "Use smaller batches, a lower k or fewer parameters."
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
+    if device.type == "mps":
+        return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
+    process = psutil.Process()
+    used = process.memory_info()
+    bounds = [psutil.virtual_memory().available, *(limit - used.rss for limit in _job_limits())]
+    if psutil.LINUX and (addresses := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+        bounds.append(addresses - used.vms)
+    return max(min(bounds), 0)
+
+
+def require(needed: float, device: torch.device, purpose: str, cures: str = CURES) -> int:
+    """The bytes that would be left over. Linux kills a process that takes too much, so this asks first."""
+    if needed > (free := free_bytes(device)):
+        raise InputError(
+            f"not enough memory: {purpose} needs about {needed / 1e9:.3g} GB on {device}, "
+            f"and {free / 1e9:.3g} GB are free. {cures}"
+        )
+    return int(free - needed)
+
+
+def return_freed() -> None:
+    """glibc keeps freed blocks the size of a layer's weights, though a long vector can't use them."""
+    if psutil.LINUX and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # Only CUDA's allocator has an exception of its own.
+    phrases = "can't allocate memory", "out of memory", "bad_alloc", "not enough memory"
+    said = isinstance(error, RuntimeError | InputError) and any(phrase in str(error) for phrase in phrases)
+    return said or isinstance(error, MemoryError | torch.OutOfMemoryError)
+
+
+@contextmanager
+def naming_out_of_memory(device: torch.device) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise InputError(f"out of memory on {device}. {CURES}") from error
+
+
+def has_float64(device: torch.device) -> bool:
+    if device.type in ("cpu", "cuda", "mps"):
+        return device.type != "mps"
+    try:
+        torch.ones(1, dtype=torch.float64, device=device)
+    except (TypeError, RuntimeError):
+        return False
+    return True
+
+
+@cache
+def _job_limits() -> list[int]:
+    """The limits of the control groups that hold this process, as under SLURM or Docker."""
+    groups, limits = Path("/proc/self/cgroup"), []
+    for line in groups.read_text().splitlines() if groups.exists() else []:
+        _, controller, group = line.split(":", 2)
+        if name := {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller):
+            for folder in (relative := Path(group.lstrip("/")), *relative.parents):
+                with suppress(OSError, ValueError):
+                    limits.append(int(Path("/sys/fs/cgroup", controller, folder, name).read_text()))
+    return limits

@@ -1,0 +1,131 @@
+"""Watch a forward pass, to learn what its loss averages over and where its likelihoods are."""
+
+import inspect
+from collections.abc import Container, Iterable, Iterator, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd.graph import Node
+from torch.nn import functional
+
+from infocurve.curvature.kernels import OWN_NODE, FullPrecision
+from infocurve.curvature.likelihoods import Likelihood, likelihood_of
+from infocurve.curvature.memory import free_bytes, require
+
+_SUMS = {torch.sum, Tensor.sum, torch.nansum, Tensor.nansum}
+_MEANS = {torch.mean, Tensor.mean}
+_NAN_MEANS = {torch.nanmean, Tensor.nanmean}
+# The graph of a gradient holds at least this many times the activations.
+GRAPH_PER_ACTIVATION = 2
+# Asking for the free memory takes a millisecond, so it waits until the activations are this large.
+_NEGLIGIBLE_BYTES = 2**26
+
+
+class Reduction(NamedTuple):
+    """A sum, divided by `divisor`."""
+
+    value: Tensor
+    divisor: float
+
+
+class Watcher(FullPrecision):
+    def __init__(self, dtype: torch.dtype, device: torch.device, moved: bool, likelihoods: bool) -> None:
+        super().__init__(dtype, device, moved)
+        self.reductions: dict[Node, Reduction] = {}
+        self.likelihoods: dict[Node, Likelihood] = {}
+        self.in_model = True
+        self.activation_bytes = 0
+        self._wants_likelihoods = likelihoods
+        self._storages: set[int] = set()
+        self._affordable = _NEGLIGIBLE_BYTES
+
+    def run(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        result = super().run(func, args, kwargs)
+        if not isinstance(result, Tensor) or result.grad_fn is None or _is_transformed(result):
+            return result
+        self._weigh(result, args)
+        named = _loss_arguments(func, args, kwargs)
+        if self._wants_likelihoods and (
+            found := likelihood_of(func, args, kwargs, named, result, self.in_model)
+        ):
+            self.likelihoods[result.grad_fn] = found
+        if result.ndim or (divisor := _divisor(func, args, named)) is None:
+            return result
+        self.reductions[result.grad_fn] = Reduction(result, divisor)
+        # The caller gets a copy, which it may go on to change in place.
+        return result.clone()
+
+    def _weigh(self, result: Tensor, args: Sequence[Any]) -> None:
+        """Count new memory. An address seen before is a view's, or was freed."""
+        if result.layout != torch.strided:
+            return
+        if args and isinstance(first := args[0], Tensor) and first.is_leaf and first.layout == torch.strided:
+            self._storages.add(0 if _is_transformed(first) else first.untyped_storage().data_ptr())
+        if (storage := result.untyped_storage()).data_ptr() in self._storages:
+            return
+        self._storages.add(storage.data_ptr())
+        self.activation_bytes += storage.nbytes()
+        if self.activation_bytes > self._affordable:
+            more = (GRAPH_PER_ACTIVATION - 1) * self.activation_bytes
+            require(more, self.device, "one batch's graph, beyond what it has taken so far,")
+            self._affordable = self.activation_bytes + free_bytes(self.device) // 8
+
+
+def walk(starts: Iterable[Node | None], stops: Container[Node] = ()) -> Iterator[Node]:
+    """The nodes that lead to these, each once. One among `stops` is given, but not looked behind."""
+    waiting, seen = list(starts), set()
+    while waiting:
+        if (node := waiting.pop()) is None or node in seen:
+            continue
+        seen.add(node)
+        yield node
+        if node not in stops:
+            waiting += [earlier for earlier, _ in node.next_functions]
+
+
+def custom_functions(operations: Iterable[str]) -> list[str]:
+    """torch numbers its own nodes, and names those of a custom `Function` without a number."""
+    names = set(operations) - {OWN_NODE}
+    return sorted(name.removesuffix("Backward") for name in names if name.endswith("Backward"))
+
+
+def _is_transformed(tensor: Tensor) -> bool:
+    return torch.func.debug_unwrap(tensor) is not tensor
+
+
+@cache
+def _loss_signature(func: Any) -> inspect.Signature | None:
+    if not inspect.isfunction(func) or func.__module__ != functional.__name__:
+        return None
+    signature = inspect.signature(func)
+    return signature if "reduction" in signature.parameters else None
+
+
+def _loss_arguments(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Every argument by name, if `func` is one of torch's losses."""
+    if not inspect.isfunction(func) or (signature := _loss_signature(func)) is None:
+        return {}
+    bound = signature.bind(*args, **kwargs)
+    bound.apply_defaults()
+    return dict(bound.arguments)
+
+
+@torch.no_grad()
+def _divisor(func: Any, args: Sequence[Any], named: dict[str, Any]) -> float | None:
+    if func in _SUMS or named.get("reduction") == "sum":
+        return 1
+    if func in _MEANS and args:
+        return float(args[0].numel())
+    if func in _NAN_MEANS and args:
+        return float((~args[0].isnan()).sum())
+    if named.get("reduction") == "batchmean":
+        return len(named["input"])
+    if named.get("reduction") != "mean":
+        return None
+    if "ignore_index" not in named or named["target"].is_floating_point():
+        return float(func(**named | {"reduction": "none"}).numel())
+    ignored = -100 if named["ignore_index"] is None else named["ignore_index"]
+    counted = named["target"][named["target"] != ignored].long()
+    return len(counted) if named["weight"] is None else float(named["weight"][counted].sum())
