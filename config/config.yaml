@@ -12,6 +12,7 @@ checkpoint_seconds: 300
 workers: 0
 
 plane: {estimator: plugin, alpha: 0.85}
+calibration: {trials: 200}
 shards: {experiment: teacher_student, runs: 23, steps: null, keep: true}
 
 # Settings that experiments share. A template trains nothing by itself.
@@ -27,6 +28,7 @@ templates:
     converged_below: null
     sweep:
       training.l1: [0.0001, 0.0003, 0.0006, 0.001, 0.0015, 0.002, 0.003]
+  underfit_variant: {extends: underfit}
   overfit:
     extends: spirals
     model: {hidden: [100]}
@@ -50,6 +52,16 @@ templates:
     runs: 23
   student_variant:
     extends: student
+    runs: 200
+  # Until the rows are fitted. Each of the Hessian's steps takes all its 871 eigenvalues.
+  fitted:
+    extends: student_variant
+    training: {steps: 12000, snapshot_every: 100}
+    curvature: {steps: 21, hessian_steps: 21}
+  # What public scripts that appear to revise the second paper's code do differently.
+  later:
+    extends: student
+    data: {continuous: 50, hidden: 8, weights: uniform, weight_spread: 1.5, weight_shift: 0.5}
     runs: 200
   injection:
     extends: student
@@ -86,6 +98,8 @@ experiments:
     extends: spirals
     model: {activation: relu}
     training: {batch_size: 700, min_rate: 1.0e-5}
+  # As printed, hardly any ReLU run converges. Figure 7 adds those that do from He's initialisation.
+  spirals_relu_he: {target: all_figures, extends: spirals_relu, model: {init: he}}
   spirals_l1: {target: all_figures, extends: underfit}
   spirals_wide_200: {target: all_figures, extends: overfit, data: {train: 200}, noise: [0.1]}
   spirals_wide_400: {target: all_figures, extends: overfit, data: {train: 400}, noise: [0.2]}
@@ -112,21 +126,36 @@ experiments:
   injection: {target: all_figures, extends: injection}
 
   # The information plane: the claims' controls and variants.
-  spirals_glorot: {target: report, extends: spirals, model: {init: glorot}, noise: [0, 0.2]}
+  spirals_glorot: {target: report, extends: spirals_tanh, model: {init: glorot}}
+  spirals_he: {target: report, extends: spirals_tanh, model: {init: he}}
   spirals_slow: {target: report, extends: spirals, training: {rate: 0.01, min_rate: 0.001}}
-  spirals_sgd: {target: report, extends: spirals, training: {optimizer: sgd, min_rate: 0.1}}
+  spirals_sgd: {target: report, extends: spirals_tanh, training: {optimizer: sgd, min_rate: 0.1}}
   mnist_sgd: {target: report, extends: mnist, training: {optimizer: sgd, rate: 0.1, min_rate: 0.1}}
   # Table 1's sigmoid and ReLU spirals rarely converge. Is it the initialisation, or the rate?
   spirals_sigmoid_glorot: {target: report, extends: spirals_sigmoid, model: {init: glorot}}
+  spirals_sigmoid_he: {target: report, extends: spirals_sigmoid, model: {init: he}}
+  spirals_sigmoid_sgd: {target: report, extends: spirals_sigmoid, training: {optimizer: sgd, min_rate: 0.1}}
   spirals_sigmoid_steady: {target: report, extends: spirals_sigmoid, training: {rate: 0.01, min_rate: 0.01}}
   spirals_relu_glorot: {target: report, extends: spirals_relu, model: {init: glorot}}
+  spirals_relu_sgd: {target: report, extends: spirals_relu, training: {optimizer: sgd, min_rate: 0.1}}
   spirals_relu_steady: {target: report, extends: spirals_relu, training: {rate: 0.01, min_rate: 0.01}}
   spirals_l1_noisy: {target: report, extends: underfit, noise: [0.2]}
+  spirals_l1_glorot: {target: report, extends: underfit_variant, model: {init: glorot}}
+  spirals_l1_he: {target: report, extends: underfit_variant, model: {init: he}}
+  spirals_l1_sgd: {target: report, extends: underfit_variant, training: {optimizer: sgd, min_rate: 0.1}}
+  spirals_wide_glorot: {target: report, extends: spirals_wide_200, model: {init: glorot}}
+  spirals_wide_he: {target: report, extends: spirals_wide_200, model: {init: he}}
+  spirals_wide_sgd: {target: report, extends: spirals_wide_200, training: {optimizer: sgd, min_rate: 0.1}}
+  spirals_wide_l1: {target: report, extends: spirals_wide_200, sweep: {training.l1: [0.003, 0.01]}}
 
   # Curvature: the claims' controls and variants.
   teacher_many: {target: report, extends: student_variant, training: {snapshot_every: 10}, curvature: null}
-  teacher_baseline: {target: report, extends: student_variant}
-  teacher_noiseless: {target: report, extends: student_variant, data: {noise: 0}}
+  teacher_baseline: {target: report, extends: student_variant, curvature: {hessian_steps: 11}}
+  teacher_noiseless: {target: report, extends: teacher_baseline, data: {noise: 0}}
+  teacher_fitted: {target: report, extends: fitted}
+  teacher_fitted_noiseless: {target: report, extends: fitted, data: {noise: 0}}
+  teacher_later:
+    {target: report, extends: later, data: {noise: 0.4}, training: {rate: 0.07, steps: 100, snapshot_every: 2}}
   teacher_deviation: {target: report, extends: student_variant, data: {spread_is: deviation}}
   teacher_init: {target: report, extends: student_variant, model: {init: pytorch}}
   teacher_rate: {target: report, extends: student_variant, sweep: {training.rate: [0.01, 0.04]}}
@@ -136,6 +165,14 @@ experiments:
   injection_magnitude: {target: report, extends: injection_variant, curvature: {order: magnitude}}
   injection_fisher: {target: report, extends: injection_variant, curvature: {matrix: fisher}}
   injection_deviation: {target: report, extends: injection_variant, data: {spread_is: deviation}}
+  injection_later:
+    target: report
+    extends: later
+    data: {noise: 0.32}
+    training: {rate: 0.04, steps: 300, snapshot_every: 10, switch: {below: 0.4, after: 0, tested_on: noisy}}
+    curvature: {steps: 2, order: magnitude}
+    sweep:
+      training.switch.to: [noisy, clean]
   # The paper's 0.4, read as a sum of squares over the 50 rows.
   injection_sum: {target: report, extends: injection_variant, training: {steps: 5000, switch: {below: 0.008}}}
 

@@ -39,6 +39,7 @@ requests = Requests(plan)
 RESULTS = plan.results
 LOGS = RESULTS / "logs"
 FIGURES = [plot.name for plot in figures.FIGURES]
+REPORT_FIGURES = [plot.name for plot in figures.REPORT_FIGURES]
 GPUS = int(settings.device != "cpu")
 # A job in a conda environment finds the package here.
 os.environ["INFOCURVE_SOURCE"] = str(Path(infocurve.__file__).parents[1])
@@ -151,7 +152,10 @@ def aggregated(folder, study):
 
 
 def figure_inputs(wildcards):
-    return aggregated(RESULTS, figures.PLOTS[wildcards.figure].study)
+    plot = figures.PLOTS[wildcards.figure]
+    folder = RESULTS / "controls" if plot.controls else RESULTS
+    large = {table: folder / plot.study / f"{table}.parquet" for table in plot.also_reads}
+    return aggregated(folder, plot.study) | large
 
 
 def own_plot(wildcards):

@@ -9,14 +9,14 @@ rule draw_figure:
     log:
         LOGS / "draw_figure/{figure}.log",
     wildcard_constraints:
-        figure="|".join(FIGURES),
+        figure="|".join(FIGURES + REPORT_FIGURES),
     localrule: True
     conda:
         ENVIRONMENT
     resources:
         cpus=one_per_thread,
     params:
-        order=ordered(lambda w: jobs.DrawFigure(plot=w.figure, alpha=settings.plane.alpha)),
+        order=ordered(lambda w: jobs.DrawFigure(plot=w.figure, **dict(settings.plane))),
     script:
         "../workflow/scripts/run_job.py"
 

@@ -11,12 +11,37 @@ AGGREGATED = EXPERIMENT_LISTS + [
 ]
 
 
+rule calibrate_tests:
+    """Try each claim's test on simulated runs in which the claim is true, and false."""
+    input:
+        tables=AGGREGATED,
+    output:
+        calibration=RESULTS / "calibration.parquet",
+    log:
+        LOGS / "calibrate_tests.log",
+    localrule: True
+    conda:
+        ENVIRONMENT
+    resources:
+        cpus=one_per_thread,
+    params:
+        order=ordered(
+            lambda w: jobs.CalibrateTests(
+                estimator=settings.plane.estimator, trials=settings.calibration.trials
+            )
+        ),
+    script:
+        "../workflow/scripts/run_job.py"
+
+
 rule judge_claims:
     """Give each claim its statistics, intervals and verdict."""
     input:
         tables=AGGREGATED,
+        calibration=rules.calibrate_tests.output.calibration,
     output:
         claims=RESULTS / "claims.parquet",
+        readings=RESULTS / "readings.parquet",
         attrition=RESULTS / "tables/attrition.parquet",
     log:
         LOGS / "judge_claims.log",
@@ -77,11 +102,12 @@ rule write_report:
     input:
         experiments=EXPERIMENT_LISTS,
         tables=[
+            *rules.calibrate_tests.output,
             *rules.judge_claims.output,
             rules.compare_stopping.output.table,
             *expand(RESULTS / "tables/plane_table{number}.parquet", number=[1, 2, 3]),
         ],
-        figures=expand(RESULTS / "figures/{figure}.png", figure=[*sorted(FIGURES), "stopping"]),
+        figures=expand(RESULTS / "figures/{figure}.png", figure=[*sorted(FIGURES), *REPORT_FIGURES, "stopping"]),
     output:
         html=RESULTS / "report.html",
         markdown=RESULTS / "claims.md",

@@ -3,21 +3,30 @@ shards: {runs: 2, steps: 16}
 
 templates:
   underfit: {runs: 20}
+  underfit_variant:
+    sweep: {training.l1: [0.0001, 0.0003, 0.0006, 0.001]}
   overfit: {runs: 20}
   mnist:
     training: {epochs: 3, log_ratio: 1.35, loss_examples: 1000}
     runs: 5
   cifar:
-    training: {epochs: 4, log_ratio: 1.6, loss_examples: 500}
+    training: {log_ratio: 1.4, loss_examples: 500}
   student_variant: {runs: 23}
+  later: {runs: 60}
   injection_variant: {runs: 23}
   stopping_digits: {runs: 8}
 
 experiments:
+  mnist_sigmoid: {runs: 8} # about one run in five is discarded, and a verdict needs five
+  # Each DenseNet figure gets about 20 CPU-minutes. docs/method.md has the trial that chose the shapes.
   cifar10_densenet:
     data: {train: 10000, test: 2000}
-    model: {depth: 10}
+    model: {depth: 7, growth: 24}
+    training: {epochs: 30}
   cifar100_densenet:
     data: {train: 10000, test: 5000}
-    model: {depth: 16}
+    model: {depth: 10, bottleneck: false}
+    training: {epochs: 45}
   teacher_many: {runs: 200}
+  teacher_likelihood: {curvature: {steps: 16}}
+  spirals_l1_noisy: {sweep: {training.l1: [0.0001, 0.0003, 0.0006, 0.001]}}

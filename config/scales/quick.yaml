@@ -3,6 +3,8 @@ shards: {runs: 2, steps: 7}
 
 templates:
   spirals: {runs: 20}
+  underfit_variant:
+    sweep: {training.l1: [0.0001, 0.0003, 0.0006, 0.001]}
   mnist:
     data: {kind: digits}
     training: {epochs: 5, log_ratio: 1.35, loss_examples: 500}
@@ -10,10 +12,12 @@ templates:
   cifar:
     training: {epochs: 4, log_ratio: 1.5, loss_examples: 256}
   student_variant: {runs: 23}
+  later: {runs: 60}
   injection_variant: {runs: 23}
   stopping_digits: {runs: 8}
 
 experiments:
+  spirals_relu_he: {runs: 100} # about one in ten converges
   cifar10_densenet:
     data: {kind: stamped, classes: 10, size: 16, train: 3000, test: 1000}
     model: {depth: 10}

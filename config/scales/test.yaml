@@ -1,5 +1,6 @@
 # Every rule and every figure, on sizes too small to mean anything.
 shards: {runs: 2, steps: 3}
+calibration: {trials: 3}
 
 templates:
   spirals:
@@ -22,6 +23,9 @@ templates:
     curvature: {steps: 5}
     runs: 3
   student_variant: {runs: 3}
+  fitted:
+    training: {steps: 600}
+    curvature: {steps: 4, hessian_steps: 4}
   injection:
     training: {steps: 400, snapshot_every: 50}
   injection_variant: {runs: 3}
@@ -46,6 +50,8 @@ experiments:
     model: {depth: 10}
   teacher_student: {training: {snapshot_every: 5}}
   spirals_glorot: {noise: [0]}
+  spirals_sgd: {noise: [0]}
+  teacher_baseline: {curvature: {hessian_steps: 3}}
   stopping_student:
     sweep: {data.noise: [0.4], data.train: [50]}
   stopping_digits:
@@ -65,3 +71,16 @@ experiments:
   injection_deviation: {target: null}
   injection_magnitude: {target: null}
   injection_sum: {target: null}
+  spirals_he: {target: null}
+  spirals_sigmoid_he: {target: null}
+  spirals_sigmoid_sgd: {target: null}
+  spirals_relu_sgd: {target: null}
+  spirals_l1_glorot: {target: null}
+  spirals_l1_he: {target: null}
+  spirals_l1_sgd: {target: null}
+  spirals_wide_glorot: {target: null}
+  spirals_wide_he: {target: null}
+  spirals_wide_sgd: {target: null}
+  spirals_wide_l1: {target: null}
+  teacher_later: {target: null}
+  injection_later: {target: null}

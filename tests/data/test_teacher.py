@@ -44,6 +44,25 @@ def test_a_spread_is_read_as_the_config_says(spread_is, weights, noise):
     assert np.mean([teacher.noise_variance for teacher in teachers]) == pytest.approx(noise, rel=0.06)
 
 
+def test_continuous_inputs_are_uniform_independent_and_a_function_of_the_row():
+    teacher, rows = draw(0, continuous=50), np.arange(4_000, dtype=np.uint32)
+    x = teacher.inputs(rows)
+    assert stats.kstest(x.ravel(), "uniform").pvalue > 0.01
+    beside = np.hstack([x[:-1], x[1:], draw(1, continuous=50).inputs(rows[1:])])
+    assert np.abs(np.corrcoef(beside.T) - np.eye(150)).max() < 0.08
+    np.testing.assert_array_equal(teacher.inputs(rows[[7, 3]]), x[[7, 3]])
+
+
+def test_uniform_weights_share_one_shift():
+    teachers = [
+        draw(run, hidden=80, weights="uniform", weight_spread=1.5, weight_shift=0.5) for run in range(50)
+    ]
+    assert [np.ptp(teacher.first) for teacher in teachers] == pytest.approx([3] * 50, abs=0.02)
+    assert (
+        stats.kstest([teacher.first.max() - 1.5 for teacher in teachers], "uniform", (-0.5, 1)).pvalue > 0.01
+    )
+
+
 def test_the_array_has_strength_seven_and_not_eight():
     bits, random = unpack_bits(orthogonal_array(25, run=5), 25).astype(int), np.random.default_rng(0)
 

@@ -11,20 +11,26 @@ from infocurve.storage.parquet import write_table
 from infocurve.studies.bootstrap import Estimate
 from infocurve.studies.catalogue import CLAIMS
 from infocurve.studies.judging import claims_table
-from infocurve.studies.results import Runs
+from infocurve.studies.results import Results, Runs
 from infocurve.studies.stopping.comparison import COLUMNS
 from infocurve.studies.verdicts import Control, Finding, below
 
 AWKWARD = "<script>alert('猫')</script> | $x_1$"
 
 
-def check(_, family):
-    """Fails on two experiments, and has no runs of a third."""
-    value = 0.75 if family in ("teacher_many", "spirals_glorot") else 0.25
-    estimate = Estimate() if family == "spirals_l1" else Estimate(value, value - 0.1, value + 0.1, runs=20)
+def check(results, family):
+    """C1 fails under every reading and P9 under one; P8 has no runs."""
+    family = results.reading.experiments.get(family, family)
+    value = (
+        0.75
+        if family in ("teacher_many", "spirals_wide_glorot") or "teacher_many" in results.reading.experiments
+        else 0.25
+    )
+    estimate = (
+        Estimate() if family.startswith("spirals_l1") else Estimate(value, value - 0.1, value + 0.1, runs=20)
+    )
     on = Runs({"experiment": family, "caveat": AWKWARD * (family == "mnist_tanh")})
     yield Finding("Height", on, estimate, below(0.5), Control("minus the floor", value + 1, 1))
-    yield Finding("Width", on, estimate, decisive=False)
 
 
 @pytest.fixture(scope="module")
@@ -36,8 +42,16 @@ def report(tmp_path_factory):
         {"method": "rule", "factor": 1, "value": 0.05, "low": 0.04, "high": 0.06, "never_fired": 2},
         {"method": "no stopping", "value": 0.8, "low": 0.7, "high": 0.9, "verdict": "rule better"},
     ]
+    calibration = pd.DataFrame(
+        {"claim": claim.name, "truth": truth, "trials": 200, "share_reproduced": share, "world": "made up"}
+        for claim in CLAIMS
+        for truth, share in ((True, 0.5 if claim.name == "C4" else 0.95), (False, 0.02))
+        if claim.tallied
+    )
+    made_up = [replace(claim, check=check, beside=None) for claim in CLAIMS]
     tables = {
-        "claims": claims_table(None, [replace(claim, check=check) for claim in CLAIMS]),
+        "claims": claims_table(Results({}), made_up, calibration),
+        "calibration": calibration,
         "stopping": pd.DataFrame([condition | row for row in stopping], columns=COLUMNS),
         "attrition": pd.DataFrame({"study": ["plane"], "case": ["spirals_tanh"], "discarded": [7]}),
         "experiments": pd.DataFrame({"family": ["mnist_tanh"], "caveat": [AWKWARD]}),
@@ -46,7 +60,7 @@ def report(tmp_path_factory):
     for name, table in tables.items():
         write_table(table, folder / f"{name}.parquet")
     for name in CAPTIONS:
-        Figure(figsize=(1, 1)).savefig(folder / f"{name}.png")
+        Figure(figsize=(9, 7.5)).savefig(folder / f"{name}.png")
     config = {"scale": "quick", "data_dir": AWKWARD}
     write_report(config, sorted(folder.iterdir()), folder / "report.html", folder / "claims.md")
     return folder

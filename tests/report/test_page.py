@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from infocurve.report.write import CAPTIONS
+from infocurve.studies.catalogue import CLAIMS
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +27,8 @@ def opened(report):
 def test_every_image_shows_offline_and_nothing_is_logged(opened, report):
     page, complaints, requests = opened
     shown = page.evaluate("[...document.images].map(i => i.naturalWidth > 0 && i.checkVisibility())")
-    assert shown == [True] * len(CAPTIONS)
+    assert all(shown)
+    assert set(page.evaluate("[...document.images].map(i => i.alt)")) == set(CAPTIONS.values())
     assert complaints == []
     assert [url for url in requests if not url.startswith("data:")] == [(report / "report.html").as_uri()]
 
@@ -38,10 +40,36 @@ def test_every_link_leads_somewhere(opened):
 
 def test_a_verdict_stands_beside_its_interval_control_and_variants(opened):
     page, *_ = opened
-    assert " ".join(page.inner_text(".tally").split()) == "15 reproduced 1 inconclusive 1 not reproduced"
+    tally = "13 reproduced 1 not reproduced 2 depends on the reading 1 inconclusive"
+    assert " ".join(page.inner_text(".tally").split()) == tally
     assert page.inner_text("#C1 h3 .verdict") == "not reproduced"
+    page.click("#C1 summary >> nth=0")
     assert "1.75 / 1\t0.75 [0.65, 0.85]\t< 0.5" in page.inner_text("#C1 tr.primary")
-    assert "not reproduced" in page.inner_text("#P2 tr.variant:has-text('Glorot')")
+    assert "It is not reproduced with Glorot init." in page.inner_text("#P9 .change")
+    assert "passes only 50%" in page.inner_text("#C4")
+    assert page.locator("#readings td.not-reproduced").count() == 7
+
+
+def test_each_claim_has_the_papers_words_a_figure_and_what_would_change_it(opened):
+    page, *_ = opened
+    for claim in CLAIMS:
+        assert claim.paper_says in page.inner_text(f"#{claim.name}")
+        assert claim.hinges_on in page.inner_text(f"#{claim.name} .change")
+        assert page.is_visible(f"#{claim.name} [data-name={claim.figure}] img")
+
+
+@pytest.mark.parametrize(("width", "height"), [(360, 740), (1280, 720)], ids=["phone", "laptop"])
+def test_it_opens_with_a_picture_and_never_scrolls_sideways(opened, width, height):
+    page, *_ = opened
+    page.set_viewport_size({"width": width, "height": height})
+    page.evaluate("scrollTo(0, 0); document.querySelectorAll('details').forEach(each => each.open = true)")
+    picture, words, table = (page.locator(name).first.bounding_box() for name in ("img", "#holds", "table"))
+    assert picture["y"] + picture["height"] <= height and picture["x"] + picture["width"] <= width
+    assert words["y"] < height < table["y"]
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    for name in ".overview", ".readings":
+        assert page.locator(name).first.bounding_box()["width"] <= width
+    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = false)")
 
 
 def test_text_stays_text(opened):

@@ -1,5 +1,7 @@
 """Made-up logs, in the pipeline's own schemas."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -24,6 +26,7 @@ SCHEMAS = {
     "entropies": ENTROPIES,
 }
 EXAMPLES = 3000
+CLAIM = {claim.name: claim for claim in CLAIMS}
 
 
 class Logs:
@@ -32,7 +35,9 @@ class Logs:
         self.parts = {name: [] for name in SCHEMAS}
         self.settings = {}
 
-    def classifier(self, family, path, noise=0.0, runs=8, name=None, train_loss=1.0, **setting):
+    def classifier(
+        self, family, path, noise=0.0, runs=8, name=None, train_loss=1.0, train_error=0.0, **setting
+    ):
         """`path` holds P(ŷ | ỹ) at each step; or is a function that gives it for a run."""
         name = name or family
         for run in range(runs):
@@ -53,7 +58,7 @@ class Logs:
                 "fano_gap_clean": against_clean["fano_gap"],
                 "noise_rate": 1 - np.trace(labels) / labels.sum(),
                 "train_loss": train_loss,
-                "train_error": 0.0,
+                "train_error": train_error,
                 "validation_error": points["error"] if setting.get("validation") else np.nan,
             }
             threshold = {name: setting.get("converged_below")}
@@ -89,11 +94,20 @@ class Logs:
         tables["experiments"] = pd.DataFrame(self.settings.values(), columns=EXPERIMENTS.names)
         return Results(tables)
 
-    def rows(self, claim):
-        return claims_table(self.results(), [each for each in CLAIMS if each.name == claim])
+    def rows(self, claim, **changes):
+        """Without other readings, unless they are asked for."""
+        changes.setdefault("readings", ())
+        return claims_table(self.results(), [replace(CLAIM[claim], **changes)], None)
+
+    def readings(self, claim):
+        rows = self.rows(claim, readings=CLAIM[claim].readings, beside=None)
+        return rows[rows.decides].set_index("reading").verdict
+
+    def required(self, claim):
+        return self.rows(claim, beside=None, variants={})
 
     def primary(self, claim):
-        (row,) = self.rows(claim).query("role == 'primary'").itertuples()
+        (row,) = self.required(claim).query("role == 'primary'").itertuples()
         return row
 
     def verdict(self, claim):

@@ -10,6 +10,7 @@ from sklearn.metrics import confusion_matrix, mutual_info_score
 
 from benchmarks.blocks import NAME, classifier_block, plan_of
 from infocurve.data.synthetic import spirals
+from infocurve.models.kinds import Mlp
 from infocurve.pipeline.jobs import ExtractTrajectory, Files, TrainClassifiers
 from infocurve.seeds import Stream
 from infocurve.studies.plane import eigenvalues
@@ -52,6 +53,11 @@ def test_a_lazy_model_has_the_eigenvalues_of_the_plain_one(tmp_path):
         run(plan_of(**SETTINGS | {"model": model}).classifier_curvature(NAME, "0.3", "2-3"), files)
         found.append(pd.read_parquet(files["eigenvalues"])["value"])
     np.testing.assert_allclose(*found)
+
+
+def test_hes_initialisation_has_variance_two_over_the_fan_in_and_no_bias():
+    layer = Mlp(kind="mlp", hidden=[400], init="he").build(0, (50,), 3)[1]
+    assert layer.weight.var().item() == pytest.approx(2 / 50, rel=0.03) and not layer.bias.any()
 
 
 def test_the_trajectory_matches_scikit_learn(files):

@@ -38,7 +38,7 @@ def test_a_late_crossing_loses_to_a_fixed_step_and_a_missing_one_is_scored_at_th
     assert (row.verdict, row.runs, row.value) == (NO, 8, pytest.approx(excess))
 
 
-def inject(logs, factors, since=200):
+def inject(logs, factors, since=200, order="largest"):
     def arm(factors):
         def curves(run):
             clean = np.outer(1 + STEP / 100, [20, 5, 4, 3, 2]) * (1 + run)
@@ -47,7 +47,7 @@ def inject(logs, factors, since=200):
         return curves
 
     for to, scale in (("noisy", factors), ("clean", lambda _: 1)):
-        logs.student("injection_baseline", arm(scale), name=to, switch_to=to, switch_step=200)
+        logs.student("injection_baseline", arm(scale), name=to, switch_to=to, switch_step=200, order=order)
 
 
 @pytest.mark.parametrize(
@@ -62,12 +62,19 @@ def test_injection(logs, factors, first, lower):
 
 def test_late_changes_of_either_sign_count_against_the_first_eigenvalue(logs):
     inject(logs, lambda run: 1 + 0.2 * (-1) ** run, since=400)
-    assert logs.rows("C2").query("role != 'secondary'").verdict.tolist() == [YES, YES, NO]
+    verdicts = logs.readings("C2")
+    assert (verdicts["primary"], verdicts["200 steps later"]) == (YES, NO)
+
+
+@pytest.mark.parametrize(("order", "expected"), [("largest", NO), ("magnitude", YES)])
+def test_by_magnitude_drops_are_counted_since_a_mean_hides_them(logs, order, expected):
+    inject(logs, lambda _: [1, 3, 3, -1, 3], order=order)
+    assert logs.verdict("C3") == expected
 
 
 def test_a_first_eigenvalue_that_is_only_larger_is_shown_up(logs):
     inject(logs, lambda _: [1.04, 1.1, 1.1, 1.1, 1.1])
-    assert logs.rows("C2").verdict.tolist() == [YES, YES, YES, NO]
+    assert logs.rows("C2").verdict.tolist() == [YES, YES, NO]
 
 
 @pytest.mark.parametrize(
@@ -99,8 +106,8 @@ def test_a_runs_own_crossing_does_not_swell_the_bands_share(logs):
     ids=["late and worse", "before the minimum", "worse still without noise"],
 )
 def test_widest_point(logs, widest, noiseless_best, expected):
-    for family, best in (("teacher_baseline", 400), ("teacher_noiseless", noiseless_best)):
-        curves = {"step": STEP, "test_mse_clean": valley(best), "model_entropy": -valley(widest)}
+    for family, best in (("teacher_fitted", 400), ("teacher_fitted_noiseless", noiseless_best)):
+        curves = {"step": STEP, "test_mse_clean": valley(best), "hessian_entropy": -valley(widest)}
         logs.student(family, lambda _, curves=curves: curves)
     assert logs.verdict("C5") == expected
 
@@ -109,7 +116,22 @@ def test_widest_point(logs, widest, noiseless_best, expected):
 def test_likelihood_and_model_entropy(logs, sign, expected):
     def curves(_):
         entropy = sign * STEP + logs.rng.normal(0, 100, len(STEP))
-        return {"step": STEP, "train_mse": np.exp(-STEP / 500), "model_entropy": entropy}
+        both = {"hessian_entropy": entropy, "model_entropy": -entropy}
+        return {"step": STEP, "train_mse": np.exp(-STEP / 500), **both}
 
-    logs.student("teacher_baseline", curves)
-    assert logs.verdict("C6") == expected
+    logs.student("teacher_fitted", curves)
+    verdicts = logs.readings("C6")
+    assert verdicts["primary"] == expected != verdicts["the Fisher matrix"] != "inconclusive"
+
+
+def test_each_rival_of_the_crossing_is_scored_where_it_stops(logs):
+    curves = {
+        "step": STEP,
+        "test_mse_clean": valley(500),
+        "train_mse_clean": valley(600),
+        "ridge_mse_clean": 0.9,
+    }
+    curves |= {"train_mse": np.select([STEP < 700, STEP < 800], [0.4, 0.25], 0.1), "teacher_mse": 0.2}
+    logs.student("teacher_many", lambda _: curves)
+    means = logs.rows("C1").query("measure.str.startswith('Mean excess error of')").value
+    assert means.tolist() == pytest.approx([0.09, 0.01, 0.04, 0, -0.1])

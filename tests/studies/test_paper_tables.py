@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from infocurve.studies.aggregates import Aggregates
-from infocurve.studies.plane.shape import TABLE_1
+from infocurve.studies.plane.setting import TABLE_1
 from infocurve.studies.plane.tables import write_tables
 
 WIDE = {200: 0.1, 400: 0.2, 1000: 0.4}

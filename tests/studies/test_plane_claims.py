@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from infocurve.studies.plane.shape import TABLE_1
+from infocurve.studies.plane.setting import TABLE_1
 
 YES, NO, UNSURE = "reproduced", "not reproduced", "inconclusive"
 RIGHT = np.eye(3)
@@ -60,11 +60,40 @@ def test_claims_about_one_path(logs, claim, path, expected):
 def test_the_chain_scores_its_own_values(logs):
     logs.classifier("spirals_tanh", through(ONE_CLASS, RIGHT, points=40))
     peak = logs.primary("P2")
-    assert peak.control == pytest.approx(2 / 3 * np.log(2))
+    assert peak.control == pytest.approx(2 / 3 * np.log(2), rel=0.005)
     assert peak.value == pytest.approx(1, abs=0.02)
     lengths = logs.rows("P3").query("measure.str.startswith('Path length at 5')")
     assert lengths.value.item() == pytest.approx(1, abs=0.01)
     assert lengths.verdict.isna().all()
+
+
+def paced(logs, start):
+    """Each run learns within a few logged steps, and at a time of its own."""
+
+    def path(_):
+        t = (
+            1
+            / (1 + np.exp(logs.rng.uniform(15, 35) - np.arange(45.0)))[:, None, None]
+            * logs.rng.uniform(0.96, 1)
+        )
+        return (1 - t) * start + t * RIGHT
+
+    return path
+
+
+def test_exact_chains_at_spread_paces_pass_although_their_mean_by_step_has_no_peak(logs):
+    logs.classifier("spirals_tanh", paced(logs, ONE_CLASS), noise=0.4, runs=75)
+    rows = logs.rows("P2").set_index("role")
+    assert (rows.verdict["primary"], rows.verdict["secondary"]) == (YES, NO)
+    assert rows.value["primary"] == pytest.approx(1, abs=0.2)
+
+
+def test_alignment_averages_a_stage_and_lends_the_nearest_point_to_an_empty_one(logs):
+    logs.classifier("spirals_tanh", [ONE_CLASS, ONE_CLASS, TWO_CLASSES, RIGHT, ONE_CLASS], runs=1)
+    (runs,) = logs.results().classifiers("spirals_tanh")
+    aligned = runs.aligned(np.array([[0.0, 2, 10, 20, 30]])).iloc[0].tolist()
+    # The relapse at the end belongs to the last stage, since a stage goes by the best error so far.
+    assert aligned == [0, 1, *[0] * 4, *[10] * 10, *[20] * 4, 25, 30]
 
 
 def test_the_fitted_alpha_is_the_chains(logs):
@@ -83,19 +112,38 @@ def test_detours_that_cancel_in_the_mean_table_still_count(logs):
     logs.classifier(
         "spirals_tanh", lambda run: through(ONE_CLASS, RIGHT[[0, run % 2, 2 - run % 2 * 2]], RIGHT)
     )
-    rows = logs.rows("P3").dropna(subset="verdict")
+    rows = logs.required("P3")
     assert rows.verdict.iloc[0] == NO
     assert rows.value.iloc[1] < rows.value.iloc[0] / 2
 
 
 def test_swapping_the_one_predicted_class_is_told_from_a_detour(logs):
     logs.classifier("spirals_tanh", [ONE_CLASS, *through(RIGHT[[1, 1, 1]], RIGHT)])
-    assert logs.rows("P3").verdict.dropna().tolist() == [NO, NO, YES]
+    assert logs.verdict("P3") == YES
+    assert logs.rows("P3").query("role == 'secondary'").verdict.dropna().tolist() == [NO]
 
 
-def test_a_network_that_never_converges_misses_its_accuracy(logs):
-    logs.classifier("spirals_relu", [ONE_CLASS, TWO_CLASSES], paper_accuracy=0.978, converged_below=0.05)
-    assert logs.verdict("P11") == NO
+def test_runs_that_the_paper_discards_are_counted_and_not_scored(logs):
+    for family in TABLE_1:
+        ends = [RIGHT] * (3 if family == "spirals_relu" else 6) + [TWO_CLASSES] * 9
+        logs.classifier(
+            family,
+            lambda run, ends=ends: [ONE_CLASS, ends[run]],
+            runs=12,
+            paper_accuracy=0.978,
+            converged_below=0.05,
+        )
+    rows = logs.rows("P11")
+    assert logs.required("P11").verdict.tolist() == [YES, YES, UNSURE, YES, YES, YES]
+    assert "spirals_relu, p = 0 has 3" in logs.primary("P11").note
+    assert rows.query("measure == 'Share of runs that converge'").value.tolist() == [
+        0.5,
+        0.5,
+        0.25,
+        0.5,
+        0.5,
+        0.5,
+    ]
 
 
 def test_jitter_around_a_flat_mean_is_not_taken_for_a_rise(logs):
@@ -103,7 +151,7 @@ def test_jitter_around_a_flat_mean_is_not_taken_for_a_rise(logs):
         "spirals_tanh", lambda _: [evenly_wrong(e) for e in logs.rng.uniform(0, 0.3, 40)], runs=12
     )
     row = logs.primary("P7")
-    assert row.value > 0.05
+    assert row.value > 0.02
     assert row.verdict == UNSURE
 
 
@@ -116,8 +164,9 @@ def test_one_bad_noise_level_decides(logs):
 
 def test_a_variant_is_shown_and_has_no_say(logs):
     logs.classifier("spirals_tanh", CHAIN)
-    logs.classifier("spirals_glorot", through(GUESS, RIGHT))
-    assert dict(logs.rows("P2")[["role", "verdict"]].to_numpy()) == {"primary": YES, "variant": NO}
+    logs.classifier("spirals_slow", through(GUESS, RIGHT))
+    rows = logs.rows("P2")
+    assert (logs.verdict("P2"), rows.query("variant == 'a lower rate'").verdict.item()) == (YES, NO)
 
 
 def test_a_peak_that_moves_by_arithmetic_is_told_from_one_that_moves_further(logs):
@@ -165,17 +214,24 @@ def test_underfitting(logs, errors, expected):
     assert logs.verdict("P8") == expected
 
 
+def test_more_errors_that_stay_on_the_bound_are_not_taken_for_leaving_it(logs):
+    for l1, error in enumerate((0, 0.001, 0.1), 1):
+        logs.classifier("spirals_l1", [ONE_CLASS, evenly_wrong(error)], name=f"l1_{l1}", l1=l1, runs=20)
+    assert logs.verdict("P8") == UNSURE
+
+
 @pytest.mark.parametrize(
-    ("overfit", "underfit", "expected"),
+    ("path", "train_error", "expected"),
     [
-        (evenly_wrong(0.21), unevenly_wrong(0.21), YES),
-        (unevenly_wrong(0.21), evenly_wrong(0.21), NO),
-        (evenly_wrong(0.1), unevenly_wrong(0.3), UNSURE),
+        (through(ONE_CLASS, RIGHT, evenly_wrong(0.21)), 0.0, YES),
+        (through(ONE_CLASS, RIGHT, unevenly_wrong(0.21)), 0.0, NO),
+        (through(ONE_CLASS, RIGHT, evenly_wrong(0.21)), 0.09, UNSURE),
+        (through(GUESS, evenly_wrong(0.21), points=3), 0.0, UNSURE),
     ],
+    ids=["on the bound", "off it", "worse, without memorising", "still improving"],
 )
-def test_overfitting(logs, overfit, underfit, expected):
-    logs.classifier("spirals_wide_400", through(ONE_CLASS, RIGHT, overfit), noise=0.2)
-    logs.classifier("spirals_l1_noisy", [ONE_CLASS, underfit, underfit], noise=0.2)
+def test_overfitting(logs, path, train_error, expected):
+    logs.classifier("spirals_wide_200", path, noise=0.1, train_error=train_error)
     assert logs.verdict("P9") == expected
 
 

@@ -6,15 +6,18 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.linalg import polar
+from scipy.special import expit
+from sklearn.linear_model import RidgeCV
 from torch.func import functional_call
 
 from benchmarks.blocks import NAME, plan_of, student_block
 from infocurve.curvature import stacked
 from infocurve.data import shards
-from infocurve.data.teacher import Teacher, unpack_bits
+from infocurve.data.teacher import Teacher, orthogonal_array, unpack_bits
 from infocurve.models.mlp import student
 from infocurve.studies.curvature.eigenvalues import extract_curvature
-from infocurve.studies.curvature.errors import Student, array_errors, extract_test_error
+from infocurve.studies.curvature.errors import RIDGE_PENALTIES, Student, array_errors, extract_test_error
 from infocurve.studies.curvature.students import student_runs
 from infocurve.training.blocks import Site
 from infocurve.training.students import train_students
@@ -113,6 +116,73 @@ def test_eigenvalues_and_entropies_match_the_dense_matrices(tmp_path, settings):
         assert point.submanifold_entropy == pytest.approx(-0.5 * np.log(dense[dense > 1]).sum(), abs=1e-3)
         fisher = scale * 2 / 50 * torch.linalg.svdvals(torch.func.jacrev(predict)(flat)).numpy() ** 2
         assert point.model_entropy == pytest.approx(-0.5 * np.log(fisher + 1e-6).sum())
+
+
+# The likelihood's scale multiplies the rounding of the zero eigenvalues by 80, and leaves δ as it is.
+@pytest.mark.parametrize(("scale", "within"), [("mse", 1e-6), ("log_likelihood", 1e-4)])
+def test_the_hessian_entropy_is_a_dense_log_determinant(tmp_path, scale, within):
+    settings = SETTINGS | {
+        "data": {"bits": 25},
+        "curvature": {"steps": 2, "hessian_steps": 1, "scale": scale},
+    }
+    block, files = student_block("1-1", **settings), [tmp_path / f"{name}.parquet" for name in "lwes"]
+    train_students(block, *files[:2], site=Site())
+    (run,) = student_runs(block, *files[:2])
+    extract_curvature(block, [run], plan_of(**settings).students[NAME].curvature, *files[2:], "cpu")
+    entropies = pd.read_parquet(files[3]).set_index("step").hessian_entropy
+    assert entropies.dropna().index.tolist() == [300]
+
+    model = block.model.build(1, (25,), 1).double()
+    weights = torch.tensor(np.concatenate(run.tensors_at([300]), axis=1)[0]).double()
+    torch.nn.utils.vector_to_parameters(weights, model.parameters())
+    x, y = torch.tensor(unpack_bits(run.rows, 25)), torch.tensor(run.teacher.targets(run.rows)[1])
+    loss = (model(x)[:, 0] - y).square().mean() * (1 if scale == "mse" else 25 / run.teacher.noise_variance)
+
+    def gradient(of):
+        parts = torch.autograd.grad(of, list(model.parameters()), create_graph=True, materialize_grads=True)
+        return torch.cat([part.flatten() for part in parts])
+
+    hessian = torch.stack([gradient(entry).detach() for entry in gradient(loss)]).numpy()
+    # The polar decomposition's second factor is |H|, found with no eigenvalue.
+    expected = -0.5 * np.linalg.slogdet(polar(hessian)[1] + 1e-6 * np.eye(871)).logabsdet
+    assert entropies[300] == pytest.approx(expected, abs=within, rel=0)
+
+
+def test_the_later_settings_against_a_plain_network_and_scikit_learn(tmp_path):
+    switch = {"after": 0, "below": 0.4, "tested_on": "noisy"}
+    settings = {"extends": "later", "training": {"steps": 100, "snapshot_every": 5, "switch": switch}}
+    block, files = student_block("0-3", **settings), [tmp_path / f"{name}.parquet" for name in "lws"]
+    train_students(block, *files[:2], site=Site())
+    runs = list(student_runs(block, *files[:2]))
+    extract_test_error(block, runs, None, [], files[2], "cpu")
+    steps, fresh = (
+        pd.read_parquet(files[2]).set_index(["run", "step"]),
+        np.random.default_rng(0).random((20_000, 50)),
+    )
+    assert any(run.losses["switched"][5:].any() for run in runs)
+    for run in runs:
+        teacher, model = run.teacher, block.model.build(0, (50,), 1).double()
+
+        def outputs(step, x, run=run, model=model):
+            weights = torch.tensor(np.concatenate(run.tensors_at([step]), axis=1)[0]).double()
+            torch.nn.utils.vector_to_parameters(weights, model.parameters())
+            return model(torch.tensor(x))[:, 0].detach().numpy()
+
+        def truth(x, teacher=teacher):
+            return expit(x @ teacher.first.T + teacher.first_bias) @ teacher.second + teacher.second_bias
+
+        x, noisy, last = teacher.inputs(run.rows), teacher.targets(run.rows)[1], steps.loc[teacher.run, 100]
+        assert last.train_mse_clean == pytest.approx(np.mean((outputs(100, x) - truth(x)) ** 2), rel=1e-3)
+        assert last.test_mse_clean == pytest.approx(
+            np.mean((outputs(100, fresh) - truth(fresh)) ** 2), rel=0.1
+        )
+        ridge = RidgeCV(RIDGE_PENALTIES).fit(x, noisy.astype(float))
+        sample = teacher.inputs(orthogonal_array(25, teacher.run))
+        assert last.ridge_mse_clean == pytest.approx(
+            np.mean((ridge.predict(sample) - truth(sample)) ** 2), rel=1e-4
+        )
+        passed = [step for step in range(0, 101, 5) if np.mean((outputs(step, x) - noisy) ** 2) < 0.4]
+        assert np.flatnonzero(run.losses["switched"])[:1].tolist() == passed[:1]
 
 
 def test_a_solve_that_has_not_converged_gives_no_entropy(tmp_path, monkeypatch, caplog):

@@ -6,6 +6,8 @@ import pytest
 
 from infocurve.config.load import load
 from infocurve.pipeline.location import workflow_folder
+from infocurve.studies.bootstrap import resampling
+from infocurve.studies.calibration import calibration_table
 from infocurve.studies.catalogue import CLAIMS
 from infocurve.studies.judging import attrition_table, claims_table
 from infocurve.studies.stopping.comparison import stopping_table
@@ -18,14 +20,22 @@ STEP = np.arange(0, 501, 50)
 
 def fill(logs, runs, lost_from):
     """No classifier converges, no student crosses or switches, and each student is NaN from some step on."""
-    for family in ("spirals_tanh", "spirals_l1", "spirals_l1_noisy", "spirals_wide_400", "stopping_digits"):
+    for family in ("spirals_tanh", "spirals_l1", "spirals_l1_noisy", "spirals_wide_200", "stopping_digits"):
         for noise in (0, 0.2):
             setting = {"converged_below": 0.05, "l1": 0.1, "paper_accuracy": 0.99}
             logs.classifier(family, STUCK, noise, runs, train_loss=np.nan, **setting)
     curve = np.where(lost_from <= STEP, np.nan, 1.0)
-    curves = dict.fromkeys(["train_mse", "test_mse_clean", "model_entropy", "submanifold_volume"], curve)
+    curves = dict.fromkeys(
+        ["train_mse", "test_mse_clean", "model_entropy", "hessian_entropy", "submanifold_volume"], curve
+    )
     curves |= {"step": STEP, "values": np.outer(curve, [5, 4, 3, 2, 1])}
-    for family in ("teacher_many", "teacher_baseline", "teacher_noiseless", "stopping_student"):
+    for family in (
+        "teacher_many",
+        "teacher_baseline",
+        "teacher_fitted",
+        "teacher_fitted_noiseless",
+        "stopping_student",
+    ):
         logs.student(family, lambda _: curves, runs)
     for to in ("noisy", "clean"):
         logs.student("injection_baseline", lambda _: curves, runs, name=to, switch_to=to)
@@ -35,10 +45,12 @@ def fill(logs, runs, lost_from):
 def test_too_few_or_failed_runs_are_inconclusive(logs, runs, lost_from):
     if runs:
         fill(logs, runs, lost_from)
-    table = claims_table(logs.results())
+    results = logs.results()
+    with resampling(100):
+        table = claims_table(results, CLAIMS, calibration_table(results, CLAIMS, trials=1))
     primary = table[table.role == "primary"]
     assert primary.claim.tolist() == [claim.name for claim in CLAIMS]
-    assert set(primary.query("claim not in ['P11', 'P12']").verdict) == {"inconclusive"}
+    assert set(primary.query("claim != 'P12'").verdict) == {"inconclusive"}
     assert not table.duplicated(["claim", "statistic"]).any()
     assert set(stopping_table(logs.results()).verdict.dropna()) <= {"inconclusive", "rule worse"}
 
@@ -68,4 +80,5 @@ def test_the_claims_name_only_experiments_that_the_config_runs():
     config = load(workflow_folder() / "config", {"scale": "quick"})
     planned = {config.family[name] for name, experiment in config.experiments.items() if experiment.target}
     named = {family for claim in CLAIMS if claim.tallied for family in (*claim.families, *claim.variants)}
-    assert named <= planned
+    named |= {family for claim in CLAIMS for each in claim.readings for family in each.experiments.values()}
+    assert named <= planned | set(config.experiments)

@@ -10,8 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
+from infocurve.plane.panels import HEIGHT
 from infocurve.plotting.style import save
-from infocurve.studies.figures import FIGURES
+from infocurve.studies.figures import FIGURES, REPORT_FIGURES
 
 pytestmark = pytest.mark.dag
 
@@ -19,12 +20,26 @@ pytestmark = pytest.mark.dag
 def panels(name, table):
     """For each panel in turn, the points (x, y) that the figure's table says it shows."""
     match name:
+        case "plane_fig5":
+            groups = [rows for _, rows in table.groupby(["row", "column"])]
+            return [
+                rows[[rows["across"].iloc[0], "value" if i % 3 == 2 else HEIGHT]]
+                for i, rows in enumerate(groups)
+            ]
+        case "overview":
+            return [table[["error", HEIGHT]]]
+        case "model_entropy":
+            return [rows[["step", "value"]] for _, rows in table.groupby("panel", sort=False)]
+        case "curvature_fig2_readings" | "curvature_fig3_readings":
+            panels = dict(list(table.groupby("panel", sort=False)))
+            bars = panels.pop("share")["value"].fillna(0)
+            return [*(rows[["step", "value"]] for rows in panels.values()), bars]
         case "plane_fig6":
             return [
                 rows[["h_clean_given_pred", "h_label_given_pred"]] for _, rows in table.groupby("classes")
             ]
         case "curvature_fig1":
-            return [None, table[["distance", "excess_error"]] * [1, 100]]
+            return [table["distance"].count(), table[["distance", "excess_error"]] * [1, 100]]
         case "curvature_fig2":
             return [rows[["offset", "value"]] for _, rows in table.groupby("rank")]
         case "curvature_fig3":
@@ -35,7 +50,7 @@ def panels(name, table):
     ]
 
 
-@pytest.mark.parametrize("plot", FIGURES, ids=lambda plot: plot.name)
+@pytest.mark.parametrize("plot", FIGURES + REPORT_FIGURES, ids=lambda plot: plot.name)
 def test_each_figure_shows_its_table(finished, plot, tmp_path):
     stem = finished.results / "figures" / plot.name
     table = pd.read_parquet(stem.with_suffix(".parquet"))
@@ -50,9 +65,12 @@ def test_each_figure_shows_its_table(finished, plot, tmp_path):
         assert len(figure.axes[0].texts) == len(table)
         return
     for axes, points in zip(figure.axes, panels(plot.name, table), strict=True):
-        assert axes.get_ylabel()
-        if points is None:
-            assert sum(bar.get_height() for bar in axes.patches) == table["distance"].count()
+        assert axes.get_ylabel() or axes.get_xlabel()
+        if isinstance(points, pd.Series):
+            assert sorted(bar.get_width() for bar in axes.patches) == sorted(points)
+            continue
+        if np.isscalar(points):
+            assert sum(bar.get_height() for bar in axes.patches) == points
             continue
         lines = [line for line in axes.lines if line.get_transform() == axes.transData]
         drawn = pd.DataFrame(np.concatenate([line.get_xydata() for line in lines]))
@@ -64,8 +82,8 @@ def test_a_drawn_point_is_the_mean_over_the_runs_logs(finished):
     log = pd.read_parquet(finished.results / "runs/spirals_wide_200/0.1/0-2/predictions.parquet")
     errors = (log["y_true"] != log["y_pred"]).groupby(log["step"]).mean()
     drawn = pd.read_parquet(finished.results / "figures/plane_fig5.parquet")
-    drawn = drawn.query("experiment == 'spirals_wide_200' and across == 'error' and kind == 'measured'")
-    assert drawn["error"].tolist() == pytest.approx(errors.tolist())
+    drawn = drawn.query("experiment == 'spirals_wide_200' and kind == 'error'")
+    assert drawn["value"].tolist() == pytest.approx(errors.drop(0).tolist())
 
 
 def test_a_stand_in_says_so(finished):
@@ -85,6 +103,13 @@ def test_every_table_opens_anywhere_and_carries_its_provenance(finished):
 def test_every_claim_has_a_verdict(finished):
     claims = pd.read_parquet(finished.results / "claims.parquet")
     assert {*(f"P{n}" for n in range(1, 13)), *(f"C{n}" for n in range(1, 7))} <= set(claims["claim"])
+    readings, trials = (
+        pd.read_parquet(finished.results / f"{name}.parquet") for name in ("readings", "calibration")
+    )
+    primary = readings.query("reading == 'primary'").set_index("claim")["verdict"]
+    assert primary.to_dict() == claims.query("role == 'primary'").set_index("claim")["verdict"].to_dict()
+    assert not readings.duplicated(["claim", "reading"]).any()
+    assert trials.groupby("truth")["claim"].nunique().to_dict() == {False: 17, True: 17}
     assert "data:image/png" in (finished.results / "report.html").read_text()
 
 

@@ -63,8 +63,12 @@ def load(folder: Path, overrides: Mapping[str, Any], default_scale: str | None =
     for name in settings.select:
         if name not in experiments and name not in settings.experiments:
             raise InputError(f"config key select names {name}.{unknown(name, list(settings.experiments))}")
-    if not isinstance(experiments.get(settings.shards.experiment), TeacherStudent):
+    if not isinstance(sharded := experiments.get(settings.shards.experiment), TeacherStudent):
         raise InputError("config key shards.experiment must name an experiment whose data is a teacher.")
+    if sharded.data.continuous and settings.shards.runs:
+        raise InputError(
+            f"config key shards.runs must be 0, since {settings.shards.experiment} has continuous inputs."
+        )
 
     warnings = [f"config key {key} {what}" for key, what in _idle_settings(given, settings, experiments)]
     for (key, what), entries in remarks.items():

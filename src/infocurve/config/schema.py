@@ -33,6 +33,7 @@ class StudentCurvature(Curvature):
     order: Literal["largest", "magnitude"] = "largest"
     scale: Literal["mse", "log_likelihood"] = "mse"
     delta: PositiveFloat = 1e-6
+    hessian_steps: NonNegativeInt = 0
 
 
 class Experiment(Section):
@@ -139,6 +140,10 @@ class Plane(Section):
     alpha: HeldOut
 
 
+class Calibration(Section):
+    trials: PositiveInt
+
+
 class Shards(Section):
     experiment: Name
     runs: NonNegativeInt
@@ -159,6 +164,7 @@ class Settings(Section):
     checkpoint_seconds: PositiveInt
     workers: NonNegativeInt
     plane: Plane
+    calibration: Calibration
     shards: Shards
     templates: dict[Name, dict[str, Any]]
     experiments: dict[Name, dict[str, Any]]

@@ -22,14 +22,14 @@ def submanifold_entropy(values: ArrayLike, threshold: ArrayLike = 1.0) -> NDArra
     return np.where(above.any(axis=-1), -0.5 * logs.sum(axis=-1), np.nan)
 
 
-def model_entropy(fisher_values: ArrayLike, delta: float) -> NDArray[np.float64]:
-    """−½ Σ ln(λ + δ) over the Fisher matrix's eigenvalues, along the last axis (the last term of Eq. 2).
+def model_entropy(values: ArrayLike, delta: float) -> NDArray[np.float64]:
+    """−½ Σ ln(|λ| + δ) along the last axis. Over all the Hessian's eigenvalues, it is Eq. 2's last term.
 
     δ keeps flat directions from contributing an infinite width.
 
-    >>> model_entropy([np.e**2 - 1, 0.0], delta=1.0).round(12).item()
+    >>> model_entropy([1 - np.e**2, 0.0], delta=1.0).round(12).item()
     -1.0
     """
     if not delta > 0:
         raise InputError(f"delta must be positive, not {delta}.")
-    return -0.5 * np.log(np.asarray(fisher_values, dtype=np.float64) + delta).sum(axis=-1)
+    return -0.5 * np.log(np.abs(np.asarray(values, dtype=np.float64)) + delta).sum(axis=-1)

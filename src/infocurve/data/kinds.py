@@ -168,7 +168,10 @@ class TeacherPrior(Section):
     kind: Literal["teacher"]
     bits: Annotated[int, Field(ge=8, le=25)] = 25
     hidden: PositiveInt = 5
+    continuous: Annotated[int, Field(gt=0, le=1_000)] | None = None
+    weights: Literal["normal", "uniform"] = "normal"
     weight_spread: PositiveFloat = 0.8
+    weight_shift: NonNegativeFloat = 0
     noise: tuple[NonNegativeFloat, NonNegativeFloat] = (0.2, 0.4)
     spread_is: Literal["variance", "deviation"] = "variance"
 
@@ -176,6 +179,11 @@ class TeacherPrior(Section):
     @classmethod
     def _one_level_is_a_range(cls, noise: object) -> object:
         return noise if isinstance(noise, list | tuple) else (noise, noise)
+
+    @property
+    def width(self) -> int:
+        """How many inputs a row has."""
+        return self.continuous or self.bits
 
 
 class Teachers(TeacherPrior):

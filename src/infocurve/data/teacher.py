@@ -1,7 +1,7 @@
 """The second paper's teacher: a small random network that labels every bit string, with Gaussian noise."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -25,44 +25,62 @@ class Teacher:
     """Both of its targets are pure functions of (run, x), so any row or shard can be made alone."""
 
     run: int
-    first: NDArray  # (hidden, bits)
+    first: NDArray  # (hidden, width)
     first_bias: NDArray  # (hidden,)
     second: NDArray  # (hidden,)
     second_bias: float
     noise_variance: float
+    bits: int  # of a row's number x
+    continuous: bool = False  # row x then holds numbers from U(0, 1), and not its own bits
 
     @classmethod
     def draw(cls, data: TeacherPrior, run: int) -> Self:
         random, hidden = generator(Stream.TEACHER, run), data.hidden
         power = 1 if data.spread_is == "variance" else 2
-        scale = data.weight_spread ** (power / 2)
-        first, first_bias = random.normal(0, scale, (hidden, data.bits)), random.normal(0, scale, hidden)
-        second, second_bias = random.normal(0, scale, hidden), random.normal(0, scale)
+        if data.weights == "uniform":
+            weights = partial(random.uniform, -data.weight_spread, data.weight_spread)
+        else:
+            weights = partial(random.normal, 0, data.weight_spread ** (power / 2))
+        drawn = [weights(shape) for shape in ((hidden, data.width), hidden, hidden, 1)]
+        variance = random.uniform(min(data.noise), max(data.noise)) ** power
+        shift = random.uniform(-data.weight_shift, data.weight_shift)
+        first, first_bias, second, second_bias = (each + shift for each in drawn)
         return cls(
-            run,
-            first,
-            first_bias,
-            second,
-            second_bias,
-            random.uniform(min(data.noise), max(data.noise)) ** power,
+            run, first, first_bias, second, second_bias.item(), variance, data.bits, bool(data.continuous)
         )
 
-    @property
-    def bits(self) -> int:
-        return int(self.first.shape[1])
+    def inputs(self, x: NDArray[np.uint32]) -> NDArray[np.float64]:
+        """(…, width): what the rows x hold."""
+        if not self.continuous:
+            return unpack_bits(x, self.bits)
+        states = _split_mix(x.astype(np.uint64) + (seed(Stream.ROWS, self.run) << 32))
+        # 24 bits, which single precision holds exactly.
+        return (
+            _split_mix(states[..., None] + np.arange(self.first.shape[1], dtype=np.uint64)) >> 40
+        ) * 2.0**-24
 
     def training_rows(self, count: int) -> NDArray[np.uint32]:
         return generator(Stream.ROWS, self.run).choice(2**self.bits, count, replace=False).astype(np.uint32)
 
     def targets(self, x: NDArray[np.uint32]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """The clean and the noisy target of each input."""
+        if self.continuous:
+            clean = (
+                1 / (1 + np.exp(-self.inputs(x) @ self.first.T - self.first_bias)) @ self.second
+                + self.second_bias
+            )
+        else:
+            clean = self._from_bits(x)
+        noisy = clean + np.sqrt(self.noise_variance) * self._standard_normal(x)
+        return clean.astype(np.float32), noisy.astype(np.float32)
+
+    def _from_bits(self, x: NDArray[np.uint32]) -> NDArray[np.float64]:
         low_bits = self.bits // 2
         low, high = (x & (2**low_bits - 1)).astype(np.intp), (x >> low_bits).astype(np.intp)
         clean = np.full(x.shape, self.second_bias)
         for weight, low_factors, high_factors in zip(self.second, *self._factors, strict=True):
             clean += weight / (1 + low_factors[low] * high_factors[high])
-        noisy = clean + np.sqrt(self.noise_variance) * self._standard_normal(x)
-        return clean.astype(np.float32), noisy.astype(np.float32)
+        return clean
 
     @cached_property
     def _factors(self) -> list[NDArray]:
@@ -73,12 +91,16 @@ class Teacher:
 
     def _standard_normal(self, x: NDArray[np.uint32]) -> NDArray[np.float32]:
         """Output number (run, x) of the SplitMix64 generator, through the Box–Muller transform."""
-        z = (x.astype(np.uint64) + (seed(Stream.TEACHER_NOISE, self.run) << 32)) * 0x9E3779B97F4A7C15
-        z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
-        z = (z ^ (z >> 27)) * 0x94D049BB133111EB
-        z ^= z >> 31
+        z = _split_mix(x.astype(np.uint64) + (seed(Stream.TEACHER_NOISE, self.run) << 32))
         u, v = ((half.astype(np.uint32).astype(np.float32) + 0.5) * 2.0**-32 for half in (z >> 32, z))
         return np.asarray(np.sqrt(-2 * np.log(u)) * np.cos(2 * np.pi * v), dtype=np.float32)
+
+
+def _split_mix(counter: NDArray) -> NDArray[np.uint64]:
+    z = counter * 0x9E3779B97F4A7C15
+    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
+    z = (z ^ (z >> 27)) * 0x94D049BB133111EB
+    return z ^ (z >> 31)
 
 
 _POLYNOMIAL = 0b110001110101  # x¹¹ + x¹⁰ + x⁶ + x⁵ + x⁴ + x² + 1 generates the (23, 12) Golay code

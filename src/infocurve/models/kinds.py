@@ -40,7 +40,7 @@ class Mlp(Architecture):
     kind: Literal["mlp"]
     hidden: list[PositiveInt] = [64]
     activation: Activation = "relu"
-    init: Literal["pytorch", "glorot"] = "pytorch"
+    init: Literal["pytorch", "glorot", "he"] = "pytorch"
 
     def network(self, shape: Shape, outputs: int) -> "nn.Module":
         from infocurve.models.mlp import mlp

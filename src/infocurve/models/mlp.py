@@ -30,6 +30,9 @@ def _network(sizes: list[int], activations: list[str], init: str, bound: float =
         if init == "glorot":
             nn.init.xavier_uniform_(linear.weight)
             nn.init.zeros_(linear.bias)
+        elif init == "he":
+            nn.init.kaiming_normal_(linear.weight, nonlinearity="relu")
+            nn.init.zeros_(linear.bias)
         elif init == "uniform":
             nn.init.uniform_(linear.weight, -bound, bound)
             nn.init.uniform_(linear.bias, -bound, bound)

@@ -269,13 +269,14 @@ class DrawFigure(Job):
     kind: Literal["draw_figure"] = "draw_figure"
     plot: Annotated[Plot, PlainValidator(_plot), PlainSerializer(lambda plot: plot.name)]
     alpha: float
+    estimator: Estimator = "plugin"
 
     def run(self, inputs: Files, outputs: Files, site: Site) -> None:
         from infocurve.plotting.style import save
         from infocurve.storage.parquet import write_table
         from infocurve.studies.aggregates import Aggregates
 
-        table = self.plot.table(Aggregates.read(inputs.each, self.alpha))
+        table = self.plot.table(Aggregates.read(inputs.each, self.alpha, self.estimator))
         write_table(table, outputs["table"])
         save(self.plot.draw(table), [outputs["png"], outputs["pdf"]])
 
@@ -291,17 +292,35 @@ class WriteTables(Job):
         write_tables(Aggregates.read(inputs.each, self.alpha), outputs.all[0].parent)
 
 
+class CalibrateTests(Job):
+    kind: Literal["calibrate_tests"] = "calibrate_tests"
+    estimator: Estimator
+    trials: int
+
+    def run(self, inputs: Files, outputs: Files, site: Site) -> None:
+        from infocurve.storage.parquet import write_table
+        from infocurve.studies.calibration import calibration_table
+        from infocurve.studies.catalogue import CLAIMS
+        from infocurve.studies.results import Results
+
+        results = Results.read(inputs.many("tables"), self.estimator)
+        write_table(calibration_table(results, CLAIMS, self.trials), outputs["calibration"])
+
+
 class JudgeClaims(Job):
     kind: Literal["judge_claims"] = "judge_claims"
     estimator: Estimator
 
     def run(self, inputs: Files, outputs: Files, site: Site) -> None:
-        from infocurve.storage.parquet import write_table
-        from infocurve.studies.judging import attrition_table, claims_table
+        from infocurve.storage.parquet import read_table, write_table
+        from infocurve.studies.catalogue import CLAIMS
+        from infocurve.studies.judging import attrition_table, claims_table, readings_table
         from infocurve.studies.results import Results
 
         results = Results.read(inputs.many("tables"), self.estimator)
-        write_table(claims_table(results), outputs["claims"])
+        claims = claims_table(results, CLAIMS, read_table(inputs["calibration"]).to_pandas())
+        write_table(claims, outputs["claims"])
+        write_table(readings_table(claims), outputs["readings"])
         write_table(attrition_table(results), outputs["attrition"])
 
 
@@ -364,6 +383,7 @@ AnyJob = Annotated[
     | AggregateCurvature
     | DrawFigure
     | WriteTables
+    | CalibrateTests
     | JudgeClaims
     | CompareStopping
     | DrawStopping

@@ -72,7 +72,9 @@ class Requests:
                     250 // block.recipe.snapshot_every if block.recipe.switch else 0
                 )
                 each = 10 * _PRODUCTS * weights * block.data.train / self._speed.operations
-                return Cost(solves * (0.1 + 4 * runs * each), 4 * runs * weights * (_snapshots(block) + 500))
+                dense = job.curvature.hessian_steps * runs * 4 * weights**3 / _CPU.operations
+                memory = 4 * runs * weights * (_snapshots(block) + 500) + 100 * weights**2 * bool(dense)
+                return Cost(solves * (0.1 + 4 * runs * each) + dense, memory)
             case jobs.ExtractTestError(block=block):
                 weights, snapshots = _weights(block.data, block.model), _snapshots(block)
                 runs = sum(run < self._plan.settings.shards.runs for run in block.seeds) * job.exact
@@ -155,7 +157,7 @@ class Requests:
 
 
 def _weights(data: Teachers, model: Student) -> int:
-    return sum(inputs * outputs + outputs for inputs, outputs in pairwise([data.bits, *model.hidden, 1]))
+    return sum(inputs * outputs + outputs for inputs, outputs in pairwise([data.width, *model.hidden, 1]))
 
 
 def _snapshots(block: StudentBlock) -> int:

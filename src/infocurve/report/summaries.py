@@ -1,19 +1,26 @@
-"""The rows of claims.parquet, arranged claim by claim."""
+"""The rows of claims.parquet and calibration.parquet, arranged claim by claim and put into words."""
 
 from collections import Counter
 from dataclasses import dataclass
 
 import pandas as pd
 
+from infocurve.report.tables import MISSING, interval, number
 from infocurve.studies.catalogue import CLAIMS
 from infocurve.studies.judging import weakest
-from infocurve.studies.verdicts import WORST_FIRST, Claim
+from infocurve.studies.results import PRIMARY
+from infocurve.studies.verdicts import INCONCLUSIVE, NOT_REPRODUCED, REPRODUCED, WORST_FIRST, Claim
+
+DEPENDS = "depends on the reading"
+STANDINGS = (REPRODUCED, NOT_REPRODUCED, DEPENDS, INCONCLUSIVE)
+SIGNS = {REPRODUCED: "✓", NOT_REPRODUCED: "✗", INCONCLUSIVE: "?"}
 
 
 @dataclass(frozen=True)
 class Summary:
     claim: Claim
     rows: pd.DataFrame
+    calibration: pd.DataFrame
 
     @property
     def primary(self) -> pd.Series:
@@ -25,25 +32,93 @@ class Summary:
 
     @property
     def secondary(self) -> pd.DataFrame:
-        return self.rows[(self.rows.role == "secondary") & (self.rows.variant == "")]
+        return self.rows[self.rows.role == "secondary"]
+
+    @property
+    def readings(self) -> pd.DataFrame:
+        """The row that decides each reading but the primary one."""
+        return self.rows[self.rows.decides & (self.rows.reading != PRIMARY.name)]
 
     @property
     def variants(self) -> pd.DataFrame:
         """Each variant's verdict, which is that of its weakest row."""
-        groups = self.rows[self.rows.role == "variant"].groupby(["variant", "experiment"], sort=False)
-        return self.rows.loc[[weakest(rows).name for _, rows in groups]]
+        rows = self.rows[(self.rows.role == "variant") & (self.rows.reading == "")]
+        groups = rows.groupby(["variant", "experiment"], sort=False)
+        return rows.loc[[weakest(group).name for _, group in groups]]
 
     @property
     def caveats(self) -> list[str]:
         return list(filter(None, self.required.caveat.unique()))
 
+    @property
+    def reversals(self) -> str:
+        """The readings that settle the claim otherwise than the primary one, in words."""
+        others = self.readings[~self.readings.verdict.isin([INCONCLUSIVE, self.primary.verdict])]
+        return "; ".join(
+            f"{verdict} with {listed(list(rows.reading), 'or')}"
+            for verdict, rows in others.groupby("verdict")
+        )
 
-def summaries(claims: pd.DataFrame) -> list[Summary]:
-    found = (Summary(claim, claims[claims.claim == claim.name]) for claim in CLAIMS)
+    @property
+    def standing(self) -> str:
+        return DEPENDS if self.reversals else str(self.primary.verdict)
+
+    @property
+    def would_change(self) -> str:
+        row, parts = self.primary, [self.claim.hinges_on]
+        if self.reversals:
+            parts.append(f"It is {self.reversals}.")
+        if pd.notna(row.low) and not row.note:
+            needs = f"{'below' if row.side == '<' else 'above'} {number(row.threshold)}"
+            now = f"The deciding number is {number(row.value)} {interval(row.low, row.high)}"
+            parts.append(
+                {
+                    REPRODUCED: f"{now}: the verdict stands while that interval stays {needs}.",
+                    NOT_REPRODUCED: f"{now}, and would have to be {needs}.",
+                    INCONCLUSIVE: f"{now}, and must be {needs}: more runs would narrow it.",
+                }[row.verdict]
+            )
+        return " ".join(filter(None, parts))
+
+    def share(self, truth: bool) -> str:
+        shares = self.calibration.share_reproduced[self.calibration.truth == truth]
+        return f"{100 * shares.item():.3g}%" if len(shares) else MISSING
+
+    def world(self, truth: bool) -> str:
+        return "".join(self.calibration.world[self.calibration.truth == truth])
+
+
+def summaries(claims: pd.DataFrame, calibration: pd.DataFrame) -> list[Summary]:
+    found = (
+        Summary(claim, claims[claims.claim == claim.name], calibration[calibration.claim == claim.name])
+        for claim in CLAIMS
+    )
     return [summary for summary in found if len(summary.rows)]
 
 
-def tally(found: list[Summary]) -> dict[str, int]:
-    """How many claims got each verdict, the best first."""
+def by_standing(found: list[Summary]) -> dict[str, list[Summary]]:
+    """The tallied claims. One that another reading settles otherwise is counted apart."""
+    return {each: [s for s in found if s.claim.tallied and s.standing == each] for each in STANDINGS}
+
+
+def primary_tally(found: list[Summary]) -> str:
     counts = Counter(summary.primary.verdict for summary in found if summary.claim.tallied)
-    return {verdict: counts[verdict] for verdict in reversed(WORST_FIRST)}
+    return listed([f"{counts[verdict]} {verdict}" for verdict in reversed(WORST_FIRST)])
+
+
+def reading_grids(found: list[Summary]) -> list[pd.DataFrame]:
+    """For each paper, the verdicts with a row for each reading and a column for each claim."""
+    grids: dict[str, dict[str, pd.Series]] = {}
+    for summary in found:
+        if summary.claim.readings:
+            verdicts = summary.rows[summary.rows.decides].set_index("reading").verdict
+            grids.setdefault(summary.claim.name[0], {})[summary.claim.name] = verdicts
+    return [pd.concat(columns, axis=1, sort=False) for columns in grids.values()]
+
+
+def listed(items: list[str], last: str = "and") -> str:
+    """
+    >>> listed(["a"]), listed(["a", "b", "c"])
+    ('a', 'a, b and c')
+    """
+    return f" {last} ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

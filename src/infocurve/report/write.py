@@ -5,7 +5,6 @@ from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from importlib.metadata import version
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +14,12 @@ import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from infocurve.report.markdown import markdown
-from infocurve.report.summaries import summaries, tally
+from infocurve.report.summaries import SIGNS, by_standing, primary_tally, reading_grids, summaries
 from infocurve.report.tables import MISSING, against_rivals, interval, number, scoreboard, under_wrong_noise
 from infocurve.storage.atomic import atomic
 from infocurve.storage.parquet import open_table, provenance_of
-from infocurve.studies.figures import FIGURES
+from infocurve.studies.calibration import LEAST_POWER, MOST_FALSE_ALARMS
+from infocurve.studies.figures import FIGURES, REPORT_FIGURES
 from infocurve.studies.results import read_by_name
 from infocurve.studies.verdicts import FEWEST_RUNS
 
@@ -34,13 +34,13 @@ def write_report(
     tables = read_by_name(parquet)
     for path, text in (
         (html_path, page(tables, figures, config, versions(parquet))),
-        (markdown_path, markdown(tables["claims"], tables["stopping"])),
+        (markdown_path, markdown(tables)),
     ):
         with atomic(path) as scratch:
             scratch.write_text(text, encoding="utf-8")
 
 
-CAPTIONS = {plot.name: f"{plot.name}: {plot.caption}" for plot in FIGURES} | {
+CAPTIONS = {plot.name: f"{plot.name}: {plot.caption}" for plot in (*FIGURES, *REPORT_FIGURES)} | {
     "stopping": "The stopping rule: against its alternatives, under a wrong noise level, and on the plane"
 }
 TABLES = {
@@ -56,18 +56,22 @@ def page(
     config: Mapping[str, Any],
     versions: Mapping[str, str],
 ) -> str:
-    """`tables` holds claims, stopping, attrition, experiments and the paper's three; `figures` their PNGs."""
-    found = summaries(tables["claims"])
-    sections = {name: list(group) for name, group in groupby(found, lambda summary: summary.claim.figure)}
+    """`tables` and `figures`, which are PNG files, go by the stems of their files."""
+    found = summaries(tables["claims"], tables["calibration"])
     shrunk = tables["experiments"].query("caveat != ''").groupby("caveat", sort=False).family.unique()
     return (
         _environment()
         .get_template("report.html")
         .render(
             summaries=found,
-            tally=tally(found),
+            standings=by_standing(found),
+            primary_tally=primary_tally(found),
+            grids=reading_grids(found),
+            signs=SIGNS,
+            least_power=LEAST_POWER,
+            most_false_alarms=MOST_FALSE_ALARMS,
             fewest_runs=FEWEST_RUNS,
-            sections=sections,
+            with_a_claim={name for each in found for name in (each.claim.figure, each.claim.companion)},
             captions=CAPTIONS,
             images={name: b64encode(path.read_bytes()).decode() for name, path in figures.items()},
             scoreboard=scoreboard(tables["stopping"]),

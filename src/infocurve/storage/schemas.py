@@ -94,7 +94,7 @@ STEPS = pa.schema(
         *KEYS,
         ("test_method", pa.string()),
         *_numbers("train_mse", "teacher_mse", "validation_mse", "test_mse", "test_mse_clean"),
-        *_numbers("constant_mse", "constant_mse_clean"),
+        *_numbers("constant_mse", "constant_mse_clean", "train_mse_clean", "ridge_mse_clean"),
     ]
 )
 
@@ -102,7 +102,7 @@ ENTROPIES = pa.schema(
     [
         *KEYS,
         ("above_threshold", pa.int32()),
-        *_numbers("submanifold_entropy", "submanifold_volume", "model_entropy"),
+        *_numbers("submanifold_entropy", "submanifold_volume", "model_entropy", "hessian_entropy"),
     ]
 )
 

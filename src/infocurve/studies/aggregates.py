@@ -9,16 +9,18 @@ import pandas as pd
 
 from infocurve.errors import InputError
 from infocurve.storage.parquet import read_table
+from infocurve.studies.results import ClassifierRuns, Results
 
 
 @dataclass(frozen=True)
 class Aggregates:
     tables: dict[str, pd.DataFrame]
     alpha: float
+    estimator: str = "plugin"
 
     @classmethod
-    def read(cls, paths: Mapping[str, Path], alpha: float) -> Self:
-        return cls({name: read_table(path).to_pandas() for name, path in paths.items()}, alpha)
+    def read(cls, paths: Mapping[str, Path], alpha: float, estimator: str = "plugin") -> Self:
+        return cls({name: read_table(path).to_pandas() for name, path in paths.items()}, alpha, estimator)
 
     def family(self, name: str) -> list[dict[Any, Any]]:
         """The settings of the experiments that one entry of the config made."""
@@ -27,6 +29,10 @@ class Aggregates:
         if not members:
             raise InputError(f"this figure needs config key experiments.{name}.target to be all_figures.")
         return members
+
+    def classifiers(self, name: str) -> list[ClassifierRuns]:
+        self.family(name)
+        return Results(self.tables, self.estimator).classifiers(name)
 
     def first(self) -> dict[Any, Any]:
         return self.tables["experiments"].to_dict("records")[0]

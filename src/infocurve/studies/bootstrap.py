@@ -4,8 +4,11 @@ Samples are indexed by seed. Those with the same seeds are resampled alike, whic
 all others are resampled independently.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -13,7 +16,17 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtr, stdtrit
 
-RESAMPLES = 2000
+_resamples = ContextVar("resamples", default=2000)
+
+
+@contextmanager
+def resampling(count: int) -> Iterator[None]:
+    """Draw this many resamples within the block."""
+    token = _resamples.set(count)
+    try:
+        yield
+    finally:
+        _resamples.reset(token)
 
 
 @dataclass(frozen=True)
@@ -76,13 +89,12 @@ def means(sample: pd.Series | pd.DataFrame) -> Draws:
     >>> means(pd.Series([1.0, 2.0, np.nan, 6.0])).estimate().value
     3.0
     """
-    sample = sample.dropna()
-    if not len(sample):
+    values = sample.to_numpy(float)
+    whole = ~np.isnan(values).any(axis=tuple(range(1, values.ndim)))
+    if not whole.any():
         return undefined(*sample.shape[1:])
-    picks = _picks(sample.index)
-    counts = np.zeros(picks.shape)
-    np.add.at(counts, (np.arange(len(picks))[:, None], picks), 1)
-    return Draws(counts @ sample.to_numpy(float) / len(sample), len(sample))
+    counts = _counts(tuple(sample.index[whole]), _resamples.get())
+    return Draws(counts @ values[whole] / whole.sum(), int(whole.sum()))
 
 
 def medians(sample: pd.Series) -> Draws:
@@ -93,7 +105,8 @@ def resample(statistic: Callable[[NDArray], NDArray], sample: pd.Series | pd.Dat
     """Any statistic that reduces an array (resamples, runs, …) to one number a resample."""
     if not len(sample):
         return undefined()
-    return Draws(statistic(sample.to_numpy(float)[_picks(sample.index)]), len(sample))
+    picks = _picks(tuple(sample.index), _resamples.get())
+    return Draws(statistic(sample.to_numpy(float)[picks]), len(sample))
 
 
 def rank_correlation(x: ArrayLike, y: ArrayLike) -> NDArray[np.float64]:
@@ -109,9 +122,18 @@ def rank_correlation(x: ArrayLike, y: ArrayLike) -> NDArray[np.float64]:
 
 def undefined(*shape: int) -> Draws:
     """What no runs give."""
-    return Draws(np.full((1 + RESAMPLES, *shape), np.nan), runs=0)
+    return Draws(np.full((1 + _resamples.get(), *shape), np.nan), runs=0)
 
 
-def _picks(seeds: pd.Index) -> NDArray[np.int64]:
+def _picks(seeds: tuple[int, ...], resamples: int) -> NDArray[np.int64]:
     rng = np.random.default_rng([len(seeds), *seeds])
-    return np.vstack([np.arange(len(seeds)), rng.integers(len(seeds), size=(RESAMPLES, len(seeds)))])
+    return np.vstack([np.arange(len(seeds)), rng.integers(len(seeds), size=(resamples, len(seeds)))])
+
+
+@lru_cache(maxsize=32)
+def _counts(seeds: tuple[int, ...], resamples: int) -> NDArray[np.float64]:
+    """How often each resample holds each run."""
+    picks = _picks(seeds, resamples)
+    counts = np.zeros(picks.shape)
+    np.add.at(counts, (np.arange(len(picks))[:, None], picks), 1)
+    return counts

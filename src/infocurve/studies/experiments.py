@@ -12,16 +12,18 @@ import pyarrow as pa
 
 from infocurve.config.schema import Classification, Entry, TeacherStudent
 from infocurve.data.split import fitted_examples
+from infocurve.models.kinds import DenseNet
 from infocurve.plane.coordinates import small_sample_warning
 from infocurve.training.noise import AtRate
 
 log = logging.getLogger(__name__)
 
+_CHANGES = ("", "_glorot", "_he", "_sgd", "_steady")
 # The first paper's Tables 1 and 2.
 PAPER_ACCURACY = {
-    "spirals_tanh": 0.997,
-    **dict.fromkeys(["spirals_sigmoid", "spirals_sigmoid_glorot", "spirals_sigmoid_steady"], 0.996),
-    **dict.fromkeys(["spirals_relu", "spirals_relu_glorot", "spirals_relu_steady"], 0.978),
+    **dict.fromkeys(["spirals_tanh", "spirals_glorot", "spirals_he", "spirals_sgd"], 0.997),
+    **{f"spirals_sigmoid{change}": 0.996 for change in _CHANGES},
+    **{f"spirals_relu{change}": 0.978 for change in _CHANGES},
     "mnist_tanh": 0.971,
     "mnist_sigmoid": 0.963,
     "mnist_relu": 0.991,
@@ -133,3 +135,8 @@ def _shortfalls(entry: Entry, train_size: int, test_size: int) -> Iterator[str]:
     ]:
         if 0 < (size := getattr(own, key, 0)) < (full := getattr(printed, key, 0)):
             yield f"{size:,} of {full:,} {unit}"
+    if isinstance(ours.model, DenseNet) and isinstance(published.model, DenseNet):
+        if ours.model.growth != published.model.growth:
+            yield f"growth {ours.model.growth} in place of {published.model.growth}"
+        if published.model.bottleneck and not ours.model.bottleneck:
+            yield "no bottlenecks"

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from infocurve.curvature.drawing import draw_spectra
 from infocurve.curvature.log import kinds_apart
 from infocurve.studies.aggregates import Aggregates
-from infocurve.studies.curvature import crossing, injection, student_run
-from infocurve.studies.plane import bounds, grid, system_model
+from infocurve.studies.curvature import companions, crossing, entropy, injection, student_run
+from infocurve.studies.plane import bounds, fitting_figure, grid, overview, system_model
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class Plot:
     table: Callable[[Aggregates], pd.DataFrame]
     draw: Callable[[pd.DataFrame], Figure]
     caption: str = ""
+    controls: bool = False  # made from the experiments of `report`, and not from those of `all_figures`
+    also_reads: tuple[str, ...] = ()  # the study's large tables, which most figures can do without
 
 
 def eigenvalues(aggregates: Aggregates) -> pd.DataFrame:
@@ -31,10 +33,23 @@ def eigenvalues(aggregates: Aggregates) -> pd.DataFrame:
 
 FIGURES = (
     Plot("plane_fig1", "plane", system_model.figure_1, system_model.draw_system_model, "the system model"),
-    Plot("plane_fig2", "plane", grid.figure_2, grid.draw_planes, "DenseNet on CIFAR-100"),
+    Plot(
+        "plane_fig2",
+        "plane",
+        grid.figure_2,
+        grid.draw_planes,
+        "DenseNet on CIFAR-100",
+        also_reads=("confusions",),
+    ),
     Plot("plane_fig3", "plane", grid.figure_3, grid.draw_planes, "trajectories beside the α-chain"),
     Plot("plane_fig4", "plane", grid.figure_4, grid.draw_planes, "the same under Fano's bound"),
-    Plot("plane_fig5", "plane", grid.figure_5, grid.draw_planes, "underfitting and overfitting"),
+    Plot(
+        "plane_fig5",
+        "plane",
+        fitting_figure.figure_5,
+        fitting_figure.draw_fitting,
+        "underfitting and overfitting",
+    ),
     Plot("plane_fig6", "plane", bounds.figure_6, bounds.draw_gerber, "Mrs Gerber's bound"),
     Plot("plane_fig7", "plane", grid.figure_7, grid.draw_planes, "three activations"),
     Plot("plane_fig8", "plane", grid.figure_8, grid.draw_planes, "DenseNet on CIFAR-10"),
@@ -55,9 +70,44 @@ FIGURES = (
     ),
 )
 
+# What only the report shows.
+REPORT_FIGURES = (
+    Plot(
+        "overview",
+        "plane",
+        overview.overview,
+        overview.draw_overview,
+        "mean paths, aligned by the clean error",
+    ),
+    Plot(
+        "curvature_fig2_readings",
+        "curvature",
+        companions.figure_2,
+        companions.draw_figure_2,
+        "where the paper's Figure 2 appears, and how often",
+        controls=True,
+    ),
+    Plot(
+        "curvature_fig3_readings",
+        "curvature",
+        companions.figure_3,
+        companions.draw_figure_3,
+        "where the paper's Figure 3 appears, and how often",
+        controls=True,
+    ),
+    Plot(
+        "model_entropy",
+        "curvature",
+        entropy.entropy_figure,
+        entropy.draw_entropies,
+        "the test error, and the model's entropy from either matrix",
+        controls=True,
+    ),
+)
+
 # What a selected experiment gets.
 OWN_PLANE = Plot("own_plane", "plane", grid.own_figure, grid.draw_planes)
 OWN_STUDENT = Plot("own_student", "curvature", student_run.own_figure, student_run.draw_student_run)
 OWN_EIGENVALUES = Plot("own_eigenvalues", "curvature", eigenvalues, draw_spectra)
 
-PLOTS = {plot.name: plot for plot in (*FIGURES, OWN_PLANE, OWN_STUDENT, OWN_EIGENVALUES)}
+PLOTS = {plot.name: plot for plot in (*FIGURES, *REPORT_FIGURES, OWN_PLANE, OWN_STUDENT, OWN_EIGENVALUES)}

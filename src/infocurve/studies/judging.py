@@ -1,4 +1,4 @@
-"""claims.parquet: a row for each finding, and one primary row for each claim."""
+"""claims.parquet, with a row for each finding; readings.parquet, with one for each claim and reading."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
@@ -6,20 +6,57 @@ from dataclasses import asdict, replace
 import numpy as np
 import pandas as pd
 
-from infocurve.studies.bootstrap import Estimate
-from infocurve.studies.catalogue import CLAIMS
-from infocurve.studies.results import Results, Runs
-from infocurve.studies.verdicts import NOT_REPRODUCED, WORST_FIRST, Claim, Finding, above
+from infocurve.studies.calibration import Doubt, doubt
+from infocurve.studies.results import PRIMARY, Reading, Results
+from infocurve.studies.verdicts import (
+    FEWEST_RUNS,
+    INCONCLUSIVE,
+    NOT_REPRODUCED,
+    WORST_FIRST,
+    Claim,
+    Finding,
+)
 
 
-def claims_table(results: Results, claims: Iterable[Claim] = CLAIMS) -> pd.DataFrame:
-    """A claim holds when all its required rows do, so the weakest of them becomes its primary row."""
+def claims_table(results: Results, claims: Iterable[Claim], calibration: pd.DataFrame | None) -> pd.DataFrame:
+    """A claim holds when all its required rows do, so the weakest of them becomes its primary row.
+
+    A test that failed its `calibration` gives no verdict. Without one, each interval is taken at its word.
+    """
     tables = []
     for claim in claims:
-        rows = pd.DataFrame(_row(claim, finding) for finding in _findings(claim, results))
-        rows.loc[weakest(rows[rows.role == "required"]).name, "role"] = "primary"
-        tables.append(rows)
-    return pd.concat(tables, ignore_index=True)
+        objection = None if calibration is None else doubt(claim, calibration)
+        for reading in (PRIMARY, *claim.readings):
+            tables.append(_judged(claim, results, reading, objection))
+        tables.append(pd.DataFrame(_aside(claim, results)))
+    return pd.concat([table for table in tables if len(table)], ignore_index=True)
+
+
+def readings_table(claims: pd.DataFrame) -> pd.DataFrame:
+    """The row that decides each claim under each reading."""
+    columns = ["claim", "reading", "value", "low", "high", "verdict", "side", "threshold", "runs"]
+    table = claims.loc[claims.decides, [*columns, "measure", "case", "caveat", "note"]]
+    return table.assign(primary=table.reading == PRIMARY.name).reset_index(drop=True)
+
+
+def _judged(claim: Claim, results: Results, reading: Reading, objection: Doubt | None) -> pd.DataFrame:
+    role, label = ("required", "") if reading is PRIMARY else ("variant", reading.name)
+    findings = (replace(each, variant=label) for each in claim.findings(replace(results, reading=reading)))
+    rows = pd.DataFrame(_row(claim, finding, role) | {"reading": reading.name} for finding in findings)
+    row = weakest(rows)
+    notes = []
+    if objection and (objection.on_any_runs or not reading.experiments):
+        # The fewest runs are the likeliest cause, so they are what is shown.
+        row = rows.loc[rows.runs.idxmin()] if rows.runs.min() < FEWEST_RUNS else row
+        rows.loc[row.name, "verdict"] = INCONCLUSIVE
+        rows["verdict"] = rows.verdict.replace(NOT_REPRODUCED, INCONCLUSIVE)
+        notes.append(objection.reason)
+    if rows.verdict[row.name] == INCONCLUSIVE and row.runs < FEWEST_RUNS:
+        notes.insert(0, f"A verdict needs {FEWEST_RUNS} runs that count, and {row.case} has {row.runs}.")
+    rows.loc[row.name, ["decides", "note"]] = [True, " ".join(notes)]
+    if reading is PRIMARY:
+        rows.loc[row.name, "role"] = "primary"
+    return rows
 
 
 def weakest(rows: pd.DataFrame) -> pd.Series:
@@ -36,30 +73,25 @@ def weakest(rows: pd.DataFrame) -> pd.Series:
     return rows.loc[order.sort_values(["verdict", "excused", "margin"]).index].iloc[0]
 
 
-def _findings(claim: Claim, results: Results) -> Iterator[Finding]:
+def _aside(claim: Claim, results: Results) -> Iterator[dict]:
     for family in claim.families:
-        found = list(claim.check(results, family))
-        yield from found
-        if not any(finding.decisive for finding in found):
-            absent = Runs({"experiment": family, "caveat": ""})
-            yield Finding(
-                "Not measured: an experiment or its control was not run", absent, Estimate(), above(np.nan)
-            )
+        for finding in claim.beside(results, family) if claim.beside else ():
+            yield _row(claim, finding, "variant" if finding.variant else "secondary")
     for family, change in claim.variants.items():
         for finding in claim.check(results, family):
-            yield replace(finding, variant=", ".join(filter(None, [change, finding.variant])))
+            yield _row(claim, replace(finding, variant=change), "variant")
 
 
-def _row(claim: Claim, finding: Finding) -> dict:
-    holds, role = finding.holds, "variant" if finding.variant else "required"
+def _row(claim: Claim, finding: Finding, role: str) -> dict:
+    holds = finding.holds
     return {
         "claim": claim.name,
         "statistic": " · ".join(filter(None, [finding.measure, finding.on.label, finding.variant])),
         **asdict(finding.estimate),
         "side": holds.side if holds else None,
         "threshold": float(holds.value) if holds else np.nan,
-        "verdict": holds.verdict(finding.estimate) if holds else None,
-        "role": role if finding.decisive else "secondary",
+        "verdict": finding.verdict,
+        "role": role,
         "measured": finding.control.measured,
         "control": finding.control.value,
         "control_name": finding.control.name,
@@ -68,6 +100,10 @@ def _row(claim: Claim, finding: Finding) -> dict:
         "case": finding.on.label,
         "variant": finding.variant,
         "caveat": finding.on.setting["caveat"],
+        "reading": "",
+        "decides": False,
+        "note": "",
+        "interval_verdict": finding.verdict,
     }
 
 

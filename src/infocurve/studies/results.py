@@ -1,8 +1,9 @@
 """The aggregated tables, cut into the sets of runs that the claims speak of."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,7 +12,24 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from infocurve.plane.coordinates import coordinates
 from infocurve.storage.parquet import read_table
+
+STAGES = 20
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One way to settle what a paper leaves open: other experiments, or another way to measure the same."""
+
+    name: str
+    experiments: Mapping[str, str] = field(default_factory=dict)  # what stands in for each of the claim's
+    estimator: str | None = None
+    horizon: int | None = None  # steps after noise is added
+    model_entropy: str = "hessian_entropy"  # a column of the entropies
+
+
+PRIMARY = Reading("primary")
 
 
 @dataclass(frozen=True)
@@ -27,12 +45,16 @@ class Runs:
 
 @dataclass(frozen=True)
 class ClassifierRuns(Runs):
-    """The runs at one noise level."""
+    """The runs at one noise level.
+
+    `points` has a row for each run and step, in that order. Its index counts into `tables(column)`, which
+    gives the confusions (points, K, K) under the noisy labels for "count", and the clean for "count_clean".
+    """
 
     noise: float
     steps: NDArray[np.int64]
     points: pd.DataFrame
-    confusions: pd.DataFrame
+    tables: Callable[[str], NDArray]
     estimator: str
 
     @property
@@ -47,30 +69,86 @@ class ClassifierRuns(Runs):
     def examples(self) -> int:
         return int(self.setting["test_size"])
 
-    @property
+    @cached_property
+    def seeds(self) -> pd.Index:
+        return pd.Index(self.points["run"].to_numpy()[:: len(self.steps)], name="run")
+
+    @cached_property
     def final(self) -> pd.DataFrame:
-        return self.points[self.points.step == self.steps[-1]].set_index("run").sort_index()
+        return self.points.iloc[len(self.steps) - 1 :: len(self.steps)].set_index("run")
 
-    @property
+    @cached_property
     def kept(self) -> Self:
-        return replace(self, points=self.points[self.points.converged])
+        return replace(self, points=self.points[self.points["converged"].to_numpy()])
 
-    @property
+    @cached_property
     def uncollapsed(self) -> Self:
-        return replace(self, points=self.points[~self.points.collapsed])
+        return replace(self, points=self.points[~self.points["collapsed"].to_numpy()])
+
+    def values(self, column: str) -> NDArray:
+        """(runs, steps)."""
+        return self.points[column].to_numpy().reshape(-1, len(self.steps))
 
     def curves(self, column: str) -> pd.DataFrame:
         """A row for each run, and a column for each step."""
-        return self.points.pivot(index="run", columns="step", values=column).reindex(columns=self.steps)
+        return pd.DataFrame(self.values(column), self.seeds, pd.Index(self.steps, name="step"))
 
-    def clean_tables(self) -> NDArray[np.float64]:
+    def aligned(self, values: str | NDArray) -> pd.DataFrame:
+        """A row for each run, and a column for its start, each stage of learning, and its end.
+
+        Runs learn at different times, so a mean by step mixes their stages and smears a peak away.
+        """
+        values = self.values(values) if isinstance(values, str) else values
+        staged = (self._stages @ values[..., None])[..., 0]
+        return pd.DataFrame(np.hstack([values[:, :1], staged, values[:, -1:]]), self.seeds)
+
+    def clean_tables(self) -> NDArray:
         """Counts (runs, steps, K, K) of the clean label against the prediction."""
-        seeds = self.final.index
-        cells = self.confusions[self.confusions.run.isin(seeds)]
-        tables = np.zeros((len(seeds), len(self.steps), self.classes, self.classes))
-        run, step = seeds.searchsorted(cells.run), self.steps.searchsorted(cells.step)
-        tables[run, step, cells.label, cells.y_pred] = cells.count_clean
-        return tables
+        tables = self.tables("count_clean")[self.points.index]
+        return tables.reshape(-1, len(self.steps), self.classes, self.classes)
+
+    def with_values(self, **columns: NDArray) -> Self:
+        """The same runs, with these columns (runs, steps) replaced."""
+        return replace(
+            self, points=self.points.assign(**{name: new.ravel() for name, new in columns.items()})
+        )
+
+    def estimated_by(self, estimator: str) -> Self:
+        noisy, clean = (self.tables(name)[self.points.index] for name in ("count", "count_clean"))
+        return replace(self.with_values(**measure(noisy, clean, estimator)), estimator=estimator)
+
+    @cached_property
+    def _stages(self) -> NDArray[np.float64]:
+        """Weights (runs, stages, steps). A point's stage goes by the least clean error reached so far.
+
+        A run that leaps over a stage, or never reaches it, lends it the nearest point.
+        """
+        best = np.minimum.accumulate(self.values("error_clean"), axis=1)
+        place = (STAGES * share_learnt(best, self.classes)).clip(max=STAGES - 1e-9)[:, None, :]
+        stage = np.arange(STAGES)[:, None]
+        inside = np.floor(place) == stage
+        np.put_along_axis(inside, np.abs(place - stage - 0.5).argmin(-1, keepdims=True), True, axis=-1)
+        return inside / inside.sum(-1, keepdims=True)
+
+
+def share_learnt(error_clean: NDArray, classes: int) -> NDArray[np.float64]:
+    """How far along its path a run is, from 0 at chance to 1 without error. It is the α-chain's t.
+
+    >>> share_learnt(np.array([0.6, 0.25, 0]), classes=2).tolist()
+    [0.0, 0.5, 1.0]
+    """
+    return (1 - error_clean / (1 - 1 / classes)).clip(0, 1)
+
+
+def measure(noisy: NDArray, clean: NDArray, estimator: str) -> dict[str, NDArray]:
+    """The columns of a trajectory that follow from its two confusion tables."""
+    against_clean = coordinates(clean, estimator)
+    return coordinates(noisy, estimator) | {
+        "h_pred_given_clean": against_clean["h_pred_given_label"],
+        "h_clean_given_pred": against_clean["h_label_given_pred"],
+        "error_clean": against_clean["error"],
+        "fano_gap_clean": against_clean["fano_gap"],
+    }
 
 
 @dataclass(frozen=True)
@@ -96,16 +174,25 @@ class StudentRuns(Runs):
 
 def on_grid(table: pd.DataFrame, column: str) -> pd.DataFrame:
     """A row for each run, and a column for each step that all runs logged: their own crossings drop out."""
-    shared = table.groupby("step").run.transform("size") == table.run.nunique()
-    return table[shared].pivot(index="run", columns="step", values=column)
+    (run, seeds), (step, steps) = (pd.factorize(table[key], sort=True) for key in ("run", "step"))
+    grid = np.full((len(seeds), len(steps)), np.nan)
+    grid[run, step] = table[column].to_numpy(float)
+    shared = np.bincount(step, minlength=len(steps)) == len(seeds)
+    return pd.DataFrame(grid[:, shared], seeds.rename("run"), steps[shared].rename("step"))
 
 
 @dataclass(frozen=True)
 class Results:
-    """Tables by the stems of their files: experiments, trajectories, confusions, steps, runs, …"""
+    """Tables by the stems of their files: experiments, trajectories, confusions, steps, runs, …
+
+    A `family` is an entry of the config, or one experiment of its sweep.
+    """
 
     tables: Mapping[str, pd.DataFrame]
     estimator: str = "plugin"
+    reading: Reading = PRIMARY
+    simulated: Callable[[str], list[Any]] | None = None  # gives a family's runs, in place of the tables
+    _cut: dict[tuple[str, str | None], list[Any]] = field(default_factory=dict, repr=False)
 
     @classmethod
     def read(cls, paths: Iterable[str | Path], estimator: str = "plugin") -> Self:
@@ -120,31 +207,45 @@ class Results:
         return list(experiments.family[experiments.study == study].unique())
 
     def classifiers(self, family: str, noise: float | None = None) -> list[ClassifierRuns]:
-        found = []
-        for setting in self._settings(family):
-            confusions = self._rows("confusions", setting)
-            for level, points in self._rows("trajectories", setting).groupby("noise"):
-                if noise in (None, level):
-                    cells = confusions[confusions.noise == level]
-                    steps, p = np.unique(points.step), float(points.noise.iloc[0])
-                    found.append(ClassifierRuns(setting, p, steps, points, cells, self.estimator))
-        return found
+        return [runs for runs in self._runs(family, self._classifiers) if noise in (None, runs.noise)]
 
     def students(self, family: str) -> list[StudentRuns]:
-        found = []
-        for setting in self._settings(family):
-            outcomes, steps, eigenvalues, entropies = (
-                self._rows(name, setting) for name in ("runs", "steps", "eigenvalues", "entropies")
-            )
-            steps = steps.merge(outcomes[["run", "test_method"]])
-            found.append(
-                StudentRuns(setting, outcomes.set_index("run").sort_index(), steps, eigenvalues, entropies)
-            )
-        return found
+        return self._runs(family, self._students)
 
-    def _settings(self, family: str) -> list[dict]:
-        experiments = self.tables["experiments"]
-        return experiments[experiments.family == family].to_dict("records")
+    def _runs(self, family: str, cut: Callable[[dict], Iterator[Any]]) -> list[Any]:
+        if self.simulated:
+            return self.simulated(family)
+        family = self.reading.experiments.get(family, family)
+        key = family, self.reading.estimator
+        if key not in self._cut:
+            experiments = self.tables["experiments"]
+            members = experiments[experiments.family == family]
+            members = members if len(members) else experiments[experiments.experiment == family]
+            self._cut[key] = [runs for setting in members.to_dict("records") for runs in cut(setting)]
+        return self._cut[key]
+
+    def _classifiers(self, setting: dict) -> Iterator[ClassifierRuns]:
+        for _, rows in self._rows("trajectories", setting).groupby("noise"):
+            points, noise = rows.sort_values(["run", "step"], ignore_index=True), float(rows.noise.iloc[0])
+            tables = partial(self._confusions, setting, points)
+            runs = ClassifierRuns(setting, noise, np.unique(points.step), points, tables, self.estimator)
+            yield runs.estimated_by(self.reading.estimator) if self.reading.estimator else runs
+
+    def _confusions(self, setting: dict, points: pd.DataFrame, column: str) -> NDArray[np.float64]:
+        cells = self._rows("confusions", setting)
+        cells = cells[cells.noise == points.noise.iloc[0]]
+        seeds, steps, classes = np.unique(points.run), np.unique(points.step), int(setting["classes"])
+        tables = np.zeros((len(points), classes, classes))
+        point = seeds.searchsorted(cells.run) * len(steps) + steps.searchsorted(cells.step)
+        tables[point, cells.label, cells.y_pred] = cells[column]
+        return tables
+
+    def _students(self, setting: dict) -> Iterator[StudentRuns]:
+        outcomes, steps, eigenvalues, entropies = (
+            self._rows(name, setting) for name in ("runs", "steps", "eigenvalues", "entropies")
+        )
+        steps = steps.merge(outcomes[["run", "test_method"]])
+        yield StudentRuns(setting, outcomes.set_index("run").sort_index(), steps, eigenvalues, entropies)
 
     def _rows(self, name: str, setting: Mapping[str, Any]) -> pd.DataFrame:
         table = self.tables[name]

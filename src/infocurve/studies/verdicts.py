@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypedDict
+from typing import Literal, TypedDict
 
 import numpy as np
 
 from infocurve.studies.bootstrap import Draws, Estimate
-from infocurve.studies.results import Results, Runs
+from infocurve.studies.results import Reading, Results, Runs
+from infocurve.studies.worlds import World
 
 REPRODUCED, INCONCLUSIVE, NOT_REPRODUCED = "reproduced", "inconclusive", "not reproduced"
 WORST_FIRST = (NOT_REPRODUCED, INCONCLUSIVE, REPRODUCED)
 FEWEST_RUNS = 5
+NOT_MEASURED = "Not measured: an experiment or its control was not run"
 
 
 @dataclass(frozen=True)
@@ -58,8 +60,11 @@ class Finding:
     estimate: Estimate
     holds: Threshold | None = None
     control: Control = Control()
-    decisive: bool = True  # the others stand beside the verdict, and have no say in it
     variant: str = ""
+
+    @property
+    def verdict(self) -> str | None:
+        return self.holds.verdict(self.estimate) if self.holds else None
 
 
 class Difference(TypedDict):
@@ -82,18 +87,33 @@ Check = Callable[[Results, str], Iterator[Finding]]
 
 @dataclass(frozen=True)
 class Claim:
+    """Written as `@partial(Claim, name=…)` above its check, which yields all that must hold in one family."""
+
+    check: Check
     name: str
     statement: str
+    gist: str  # the same without symbols, as a clause
+    paper_says: str  # in our words, for someone who has not read it
     holds_when: str
     figure: str
-    check: Check
     families: tuple[str, ...]  # the config's entries that decide the verdict; for P12, a whole study
-    variants: Mapping[str, str] = field(default_factory=dict)  # other entries, each with what it changes
+    companion: str = ""  # a second figure
+    hinges_on: str = ""  # what, other than more runs, could change the verdict
+    truth: World | None = None
+    placebos: tuple[World, ...] = ()
+    readings: tuple[Reading, ...] = ()  # other than the primary one
+    variants: Mapping[str, str] = field(
+        default_factory=dict
+    )  # other networks and settings, each with a label
+    beside: Check | None = None  # findings that have no say in the verdict
     tallied: bool = True
 
-
-def claim(
-    name: str, statement: str, holds_when: str, figure: str, *experiments: Any, **options: Any
-) -> Callable[[Check], Claim]:
-    """Make a check into a claim. The arguments are `Claim`'s."""
-    return lambda check: Claim(name, statement, holds_when, figure, check, *experiments, **options)
+    def findings(self, results: Results) -> Iterator[Finding]:
+        """All that the verdict rests on: real and simulated runs alike come through here."""
+        for family in self.families:
+            finding = None
+            for finding in self.check(results, family):
+                yield finding
+            if finding is None:
+                absent = Runs({"experiment": results.reading.experiments.get(family, family), "caveat": ""})
+                yield Finding(NOT_MEASURED, absent, Estimate(), above(np.nan))

@@ -92,6 +92,7 @@ class Switch(Section):
     below: PositiveFloat = 0.4
     after: NonNegativeInt = 200
     to: Literal["noisy", "clean"] = "noisy"
+    tested_on: Literal["clean", "noisy"] = "clean"
 
 
 class Descent(Section):

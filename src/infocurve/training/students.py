@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from infocurve.data.split import fitted_examples
-from infocurve.data.teacher import Teacher, unpack_bits
+from infocurve.data.teacher import Teacher
 from infocurve.devices import choose_device, describe
 from infocurve.models.stacked import StackedMlp
 from infocurve.storage.parquet import tidy, write_table
@@ -29,12 +29,15 @@ class Students:
         self.teachers = [Teacher.draw(data, run) for run in self.runs]
         rows = [teacher.training_rows(data.train) for teacher in self.teachers]
         targets = np.array([teacher.targets(x) for teacher, x in zip(self.teachers, rows, strict=True)])
-        self._x = torch.from_numpy(unpack_bits(np.stack(rows), data.bits)).to(device, dtype).mT.contiguous()
+        inputs = np.array([teacher.inputs(x) for teacher, x in zip(self.teachers, rows, strict=True)])
+        self._x = torch.from_numpy(inputs).to(device, dtype).mT.contiguous()
         self._clean, self._noisy = torch.from_numpy(targets).to(device, dtype).unbind(dim=1)
         self._fitted = fitted_examples(data.train, self._recipe.validation)
         self._targets = self._clean if self._recipe.switch else self._noisy
 
-        self.stack = StackedMlp([block.model.build(run, (data.bits,), 1) for run in self.runs], device, dtype)
+        self.stack = StackedMlp(
+            [block.model.build(run, (data.width,), 1) for run in self.runs], device, dtype
+        )
         self.switched, self.crossed = torch.zeros(2, len(self.runs), dtype=torch.bool, device=device)
         self.crossing_step = torch.zeros(len(self.runs), dtype=torch.int64, device=device)
         self.at_crossing = {name: tensor.clone() for name, tensor in self.stack.tensors.items()}
@@ -49,7 +52,8 @@ class Students:
             self.snapshots.append(self.stack.tensors)
             switch = self._recipe.switch
             if switch and step >= switch.after:
-                self.switched |= self._mse(outputs - self._clean) < switch.below
+                tested = self._noisy if switch.tested_on == "noisy" else self._clean
+                self.switched |= self._mse(outputs - tested) < switch.below
                 self._follow_switch()
         self._residuals = outputs - self._targets
         train_mse, teacher_mse = self._mse(self._residuals), self._mse(self._clean - self._targets)

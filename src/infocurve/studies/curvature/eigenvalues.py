@@ -1,19 +1,20 @@
 """Eigenvalues and both entropies along a block of students' runs, solved for all runs at once."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from infocurve.config.schema import StudentCurvature
 from infocurve.curvature.entropy import model_entropy, submanifold_entropy
 from infocurve.curvature.stacked import stacked_fisher_values, stacked_spectra
-from infocurve.data.teacher import unpack_bits
 from infocurve.devices import choose_device, describe
 from infocurve.storage.parquet import tidy, write_table
 from infocurve.storage.schemas import EIGENVALUES, ENTROPIES
@@ -34,6 +35,7 @@ class Points:
     weights: NDArray  # (steps, parameters)
     inputs: NDArray  # (examples, bits)
     targets: NDArray  # (steps, examples)
+    dense: list[int]  # the steps at which the whole Hessian is wanted
 
 
 def extract_curvature(
@@ -62,7 +64,7 @@ def _measure(
         return torch.from_numpy(np.stack(arrays)).to(device, torch.float32)
 
     x = stacked([run.inputs for run in runs])
-    network = [block.data.bits, *block.model.hidden, 1], block.model.sigmoid_layers
+    network = [block.data.width, *block.model.hidden, 1], block.model.sigmoid_layers
     keys = {"noise": np.array([run.variance for run in runs]), "run": np.array([run.run for run in runs])}
     # The negative log-likelihood is N/2σ² times the mean squared error, and so are its eigenvalues.
     scale = x.shape[1] / (2 * keys["noise"]) if settings.scale == "log_likelihood" else np.ones(len(runs))
@@ -95,6 +97,11 @@ def _measure(
             name: part.cpu().double().numpy() * scale[:, None] for name, part in spectra.items()
         }
         measured["step"] = np.array([run.steps[i] for run, i in at])
+        measured["hessian_entropy"] = np.full(len(runs), np.nan)
+        for member, (run, i) in enumerate(at):
+            if i == turn and run.steps[i] in run.dense:
+                values = _all_hessian_values(weights[member], x[member], targets[member], *network)
+                measured["hessian_entropy"][member] = model_entropy(scale[member] * values, settings.delta)
         measured["converged"] = solution.converged.cpu().numpy()
         yield {name: rows[turn < lengths] for name, rows in measured.items()}
 
@@ -116,6 +123,7 @@ def _tabulate(
         above_threshold=(values > settings.threshold).sum(axis=1),
         submanifold_volume=np.exp(entropy),
         model_entropy=model_entropy(measured["fisher"], settings.delta),
+        hessian_entropy=measured["hessian_entropy"],
     )
     rank = np.arange(1, values.shape[1] + 1)
     eigenvalues = tidy(
@@ -130,7 +138,8 @@ def _tabulate(
 
 
 def _points(run: StudentRun, block: StudentBlock, settings: StudentCurvature) -> Points:
-    steps, switched = run.spread_steps(settings.steps), run.losses["switched"]
+    dense, switched = run.even_steps(settings.hessian_steps), run.losses["switched"]
+    steps = sorted({*run.spread_steps(settings.steps), *dense})
     if switched.any():
         offsets = run.steps - switched.argmax()
         steps = sorted({*steps, *run.steps[(offsets >= SWITCH_WINDOW[0]) & (offsets <= SWITCH_WINDOW[1])]})
@@ -142,6 +151,24 @@ def _points(run: StudentRun, block: StudentBlock, settings: StudentCurvature) ->
         run.teacher.noise_variance,
         steps,
         np.concatenate(run.tensors_at(steps), axis=1),
-        unpack_bits(rows, run.teacher.bits),
+        run.teacher.inputs(rows),
         np.where(is_noisy[:, None], noisy, clean),
+        dense,
     )
+
+
+def _all_hessian_values(
+    weights: Tensor, x: Tensor, y: Tensor, sizes: Sequence[int], sigmoid_layers: int
+) -> NDArray:
+    """Of one net's mean squared error. Most are near 0, where only double precision tells them apart."""
+
+    def loss(flat: Tensor) -> Tensor:
+        parts = flat.split([count for i, o in pairwise(sizes) for count in (o * i, o)])
+        outputs = x.double()
+        for depth, (weight, bias) in enumerate(zip(parts[::2], parts[1::2], strict=True)):
+            outputs = outputs @ weight.view(len(bias), -1).T + bias
+            outputs = outputs.sigmoid() if depth < sigmoid_layers else outputs
+        return (outputs[:, 0] - y.double()).square().mean()
+
+    hessian = torch.autograd.functional.hessian(loss, weights.double(), vectorize=True)
+    return torch.linalg.eigvalsh(hessian).cpu().numpy() if hessian.isfinite().all() else np.array([np.nan])

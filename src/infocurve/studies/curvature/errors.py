@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from infocurve.data.shards import read_shards
-from infocurve.data.teacher import Teacher, orthogonal_array, unpack_bits
+from infocurve.data.teacher import Teacher, orthogonal_array
 from infocurve.devices import choose_device, describe
 from infocurve.storage.parquet import tidy, write_table
 from infocurve.storage.schemas import STEPS
@@ -20,6 +20,7 @@ from infocurve.studies.curvature.students import StudentRun
 from infocurve.training.blocks import StudentBlock
 
 _LOW_BITS = 11
+RIDGE_PENALTIES = np.logspace(-2, 4, 25)
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ def array_errors(students: list[Student], teacher: Teacher, rows: NDArray, devic
     )
     x, y, weights = (
         torch.from_numpy(np.ascontiguousarray(values)).to(device, torch.float32)
-        for values in (unpack_bits(points, teacher.bits).T, teacher.targets(points)[0], shares)
+        for values in (teacher.inputs(points).T, teacher.targets(points)[0], shares)
     )
     errors = x.new_empty(len(students))
     for error, student in zip(errors, students, strict=True):
@@ -154,9 +155,32 @@ def extract_test_error(
         columns = {name: column[steps] for name, column in run.losses.items()}
         columns |= {"test_mse_clean": errors[:-1, 0], "test_mse": errors[:-1, 1]}
         columns |= {"constant_mse_clean": errors[-1, 0], "constant_mse": errors[-1, 1]}
+        columns["train_mse_clean"] = _against_the_teacher(students[:-1], run, chosen)
+        columns["ridge_mse_clean"] = ridge_error(teacher, run.rows[: run.fitted])
         method = "exact" if shards else "array"
         tables.append(tidy(STEPS, experiment=block.experiment, test_method=method, **columns))
     write_table(pa.concat_tables(tables), output, device=describe(chosen))
+
+
+def _against_the_teacher(students: list[Student], run: StudentRun, device: torch.device) -> NDArray:
+    """Each student's mean squared error on its own rows, against their clean targets."""
+    rows = run.rows[: run.fitted]
+    x, y = _single(run.teacher.inputs(rows).T, device), _single(run.teacher.targets(rows)[0], device)
+    return torch.stack([student(x) for student in students]).sub(y).square().mean(dim=1).cpu().numpy()
+
+
+def ridge_error(teacher: Teacher, rows: NDArray) -> NDArray[np.float64]:
+    """The clean test error of a linear fit to the noisy rows, whose penalty is chosen by leave-one-out."""
+    x, y = teacher.inputs(rows), teacher.targets(rows)[1].astype(float)
+    u, singular, directions = np.linalg.svd(x - x.mean(0), full_matrices=False)
+    gains = singular / (singular**2 + RIDGE_PENALTIES[:, None])
+    shrunk, projected = gains * singular, u.T @ (y - y.mean())
+    residuals, leverage = y - y.mean() - shrunk * projected @ u.T, 1 / len(y) + shrunk @ u.T**2
+    slopes = gains[np.square(residuals / (1 - leverage)).sum(1).argmin()] * projected @ directions
+    array = orthogonal_array(teacher.bits, teacher.run)
+    return np.square(
+        (teacher.inputs(array) - x.mean(0)) @ slopes + y.mean() - teacher.targets(array)[0]
+    ).mean()
 
 
 def _constant_predictor(run: StudentRun) -> list[NDArray]:

@@ -1,7 +1,10 @@
-"""C2 and C3: what noise does to the eigenvalues, against a clean continuation from the same weights."""
+"""C2, C3 and Figure 2: what noise does to the eigenvalues, against a clean continuation of the same run."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -9,86 +12,188 @@ from infocurve.errors import InputError
 from infocurve.plotting.style import BLUE, GREY, INK, RED, footnote, headline, legend_above, styled
 from infocurve.studies.aggregates import Aggregates, median_curve
 from infocurve.studies.bootstrap import means
-from infocurve.studies.curvature.crossing import DEVIATION
-from infocurve.studies.results import Results, StudentRuns
-from infocurve.studies.verdicts import Control, Finding, Threshold, against, below, claim
+from infocurve.studies.curvature.crossing import DEVIATION, LATER
+from infocurve.studies.results import Reading, Results, StudentRuns
+from infocurve.studies.verdicts import Claim, Control, Finding, Threshold, above, against, below
+from infocurve.studies.worlds import Random, Trial, World
 
-INJECTION_VARIANTS = {
-    "injection_fisher": "the Fisher matrix",
-    "injection_magnitude": "λ ordered by magnitude",
-    "injection_sum": "0.4 as a sum of squares",
-    "injection_deviation": DEVIATION,
+BASELINE = "injection_baseline"
+# Each reading's name, and the experiment that stands in under it.
+INJECTION_READINGS = {
+    "λ ordered by magnitude": "injection_magnitude",
+    "the Fisher matrix": "injection_fisher",
+    "0.4 as a sum of squares": "injection_sum",
+    DEVIATION: "injection_deviation",
+    LATER: "injection_later",
 }
-DELAYS = {0: "at the switch", 50: "50 steps later", 200: "200 steps later"}
+_READINGS = (
+    Reading("200 steps later", horizon=200),
+    *(Reading(name, {BASELINE: other}) for name, other in INJECTION_READINGS.items()),
+)
 LOWER = [2, 3, 4, 5]
+UNMOVED = 0.05
 # A snapshot may stand in for a step this far away.
 NEAR = 25
 # The solver's own tolerance is no change.
 DECIMALS = 4
 
 
-@claim(
-    "C2",
-    "Noise leaves λ₁ alone",
-    "λ₁ is within 5% of the clean continuation's at the switch, and 50 and 200 steps later",
-    "curvature_fig2",
-    ("injection_baseline",),
-    INJECTION_VARIANTS,
+def _rescaled(trial: Trial, family: str, first: float, lower: float) -> list[StudentRuns]:
+    """The real changes, scaled so that on average λ₁ moves by `first`, and the rest by a factor `lower`."""
+    made = []
+    for real, (noisy, clean) in zip(
+        arms(trial.real.students(family)), arms(trial.students(family)), strict=True
+    ):
+        known, both = _side_by_side(*real), _side_by_side(noisy, clean)
+        typical = (
+            known.assign(moved=known.change.abs()).groupby(["since", "rank"])[["moved", "change"]].mean()
+        )
+        typical = typical.reindex(pd.MultiIndex.from_frame(both[["since", "rank"]]))
+        ratio = np.where(
+            both["rank"] == 1,
+            1 + first * both.change / typical.moved.to_numpy(),
+            lower * (1 + both.change) / (1 + typical.change.to_numpy()),
+        )
+        made += [
+            replace(noisy, eigenvalues=both[["run", "step", "rank"]].assign(value=ratio * both.value_clean)),
+            clean,
+        ]
+    return made
+
+
+@partial(World, description="the real changes, scaled so that noise moves λ₁ by 1% and halves λ₂…λ₅")
+def as_drawn(trial: Trial, family: str, _: Random) -> list[StudentRuns]:
+    return _rescaled(trial, family, first=0.01, lower=0.5)
+
+
+@partial(World, description="the same, where noise moves λ₁ by 10% and leaves the mean of λ₂…λ₅ as it was")
+def reversed_roles(trial: Trial, family: str, _: Random) -> list[StudentRuns]:
+    return _rescaled(trial, family, first=2 * UNMOVED, lower=1)
+
+
+def _in_its_own_units(results: Results, family: str) -> Iterator[Finding]:
+    for noisy, clean in arms(results.students(family)):
+        # λ₁ could seem untouched just by being much the largest.
+        first, lower = (means(pairs(noisy, clean, 0, ranks).moved) for ranks in ([1], LOWER))
+        measure = "Absolute change of λ₁ in its own units, at the switch"
+        yield Finding(measure, noisy, holds=below(0), **against("λ₂…λ₅", first, lower))
+
+
+@partial(
+    Claim,
+    name="C2",
+    statement="Noise leaves λ₁ alone",
+    gist="noise leaves the sharpest curvature alone",
+    paper_says="Adding noise to the targets midway leaves the loss's sharpest curvature, λ₁, as it was.",
+    holds_when="λ₁ is within 5% of a clean continuation's at the switch to noise, and 50 steps later",
+    hinges_on="The paper gives no horizon, and the two runs drift apart the longer one waits.",
+    figure="curvature_fig2",
+    families=(BASELINE,),
+    truth=as_drawn,
+    placebos=(reversed_roles,),
+    readings=_READINGS,
+    beside=_in_its_own_units,
 )
 def first_eigenvalue_ignores_noise(results: Results, family: str) -> Iterator[Finding]:
-    for noisy, clean in _arms(results, family):
-        for delay, when in DELAYS.items():
-            pairs = _pairs(noisy, clean, delay, [1])
-            pairs = pairs.assign(change=pairs.change.abs())
-            yield _finding(f"Absolute relative change of λ₁, {when}", noisy, pairs, below(0.05))
-        # λ₁ could seem untouched just by being much the largest.
-        first, lower = (means(_pairs(noisy, clean, 0, ranks).moved) for ranks in ([1], LOWER))
-        measure = "Absolute change of λ₁ in its own units, at the switch"
-        yield Finding(measure, noisy, holds=below(0), decisive=False, **against("λ₂…λ₅", first, lower))
+    for noisy, clean in arms(results.students(family)):
+        for delay in 0, results.reading.horizon or 50:
+            found = pairs(noisy, clean, delay, [1])
+            measure = f"Absolute relative change of λ₁, {_when(delay)}"
+            yield _finding(measure, noisy, found.assign(change=found.change.abs()), below(UNMOVED))
 
 
-@claim(
-    "C3",
-    "Noise makes the lower λ drop",
-    "at the switch, λ₂…λ₅ are on average below the clean continuation's",
-    "curvature_fig2",
-    ("injection_baseline",),
-    INJECTION_VARIANTS,
+def _one_by_one(results: Results, family: str) -> Iterator[Finding]:
+    for noisy, clean in arms(results.students(family)):
+        yield _mean_drop(noisy, clean, 50)
+        yield _counted_drops(noisy, clean)
+        for rank, name in zip(LOWER, "₂₃₄₅", strict=True):
+            measure = f"Relative change of λ{name}, at the switch"
+            yield _finding(measure, noisy, pairs(noisy, clean, 0, [rank]), below(0))
+
+
+@partial(
+    Claim,
+    name="C3",
+    statement="Noise makes the lower λ drop",
+    gist="noise flattens the next four",
+    paper_says="The same noise suddenly flattens the loss along its next four directions, λ₂…λ₅.",
+    holds_when="at the switch, λ₂…λ₅ are on average below the clean continuation's; or, where they are"
+    " ordered by magnitude, one of them drops below 0 in more runs than without noise",
+    hinges_on="Ordered by magnitude, a negative eigenvalue can take a positive one's place, which looks"
+    " like a drop.",
+    figure="curvature_fig2",
+    companion="curvature_fig2_readings",
+    families=(BASELINE,),
+    truth=as_drawn,
+    placebos=(reversed_roles,),
+    readings=_READINGS,
+    beside=_one_by_one,
 )
 def lower_eigenvalues_drop(results: Results, family: str) -> Iterator[Finding]:
-    for noisy, clean in _arms(results, family):
-        for delay, when in DELAYS.items():
-            pairs = _pairs(noisy, clean, delay, LOWER)
-            yield _finding(f"Relative change of λ₂…λ₅, {when}", noisy, pairs, below(0), decisive=not delay)
-        for rank, name in zip(LOWER, "₂₃₄₅", strict=True):
-            pairs = _pairs(noisy, clean, 0, [rank])
-            yield _finding(
-                f"Relative change of λ{name}, at the switch", noisy, pairs, below(0), decisive=False
-            )
+    for noisy, clean in arms(results.students(family)):
+        if noisy.setting["order"] == "magnitude":
+            yield _counted_drops(noisy, clean)
+        else:
+            yield _mean_drop(noisy, clean, results.reading.horizon or 0)
 
 
-def _arms(results: Results, family: str) -> Iterator[tuple[StudentRuns, StudentRuns]]:
-    arms = results.students(family)
-    noisy, clean = ([runs for runs in arms if runs.setting["switch_to"] == to] for to in ("noisy", "clean"))
-    return zip(noisy, clean, strict=False)
+def _mean_drop(noisy: StudentRuns, clean: StudentRuns, delay: int) -> Finding:
+    return _finding(
+        f"Relative change of λ₂…λ₅, {_when(delay)}", noisy, pairs(noisy, clean, delay, LOWER), below(0)
+    )
 
 
-def _pairs(noisy: StudentRuns, clean: StudentRuns, delay: int, ranks: list[int]) -> pd.DataFrame:
+def _counted_drops(noisy: StudentRuns, clean: StudentRuns) -> Finding:
+    dropped = drops(noisy, clean)
+    counted = against("the clean continuation", means(dropped.noisy), means(dropped.clean))
+    return Finding(
+        "Share of runs in which one of λ₂…λ₅ is negative at the switch", noisy, holds=above(0), **counted
+    )
+
+
+def arms(experiments: list[StudentRuns]) -> list[tuple[StudentRuns, StudentRuns]]:
+    """Each experiment that switches to noise, with its clean continuation."""
+    noisy, clean = (
+        [runs for runs in experiments if runs.setting["switch_to"] == to] for to in ("noisy", "clean")
+    )
+    return list(zip(noisy, clean, strict=False))
+
+
+def drops(noisy: StudentRuns, clean: StudentRuns) -> pd.DataFrame:
+    """For each run and arm: is one of λ₂…λ₅ negative at the switch?"""
+    both = _side_by_side(noisy, clean)
+    lower = both[(both.since == 0) & (both["rank"] > 1)]
+    return pd.DataFrame({"noisy": lower.value < 0, "clean": lower.value_clean < 0}).groupby(lower.run).any()
+
+
+def pairs(noisy: StudentRuns, clean: StudentRuns, delay: int, ranks: list[int]) -> pd.DataFrame:
     """For each run that switched: both arms' values, and the relative and absolute change, over the ranks."""
-    both = noisy.eigenvalues.merge(clean.eigenvalues, on=["run", "step", "rank"], suffixes=("", "_clean"))
-    since = both.step - both.run.map(noisy.outcomes.switch_step.astype(float))
-    both = both.assign(miss=(since - delay).abs())[(since >= 0) & both["rank"].isin(ranks)]
+    both = _side_by_side(noisy, clean)
+    both = both.assign(miss=(both.since - delay).abs())[(both.since >= 0) & both["rank"].isin(ranks)]
     both = both[(both.miss == both.groupby("run").miss.transform("min")) & (both.miss <= NEAR)]
-    change = ((both.value - both.value_clean) / both.value_clean.abs()).round(DECIMALS)
-    both = both.assign(change=change, moved=(change * both.value_clean).abs())
+    both = both.assign(moved=(both.change * both.value_clean).abs())
     return both.groupby("run")[["value", "value_clean", "change", "moved"]].mean().dropna()
 
 
-def _finding(
-    measure: str, on: StudentRuns, pairs: pd.DataFrame, holds: Threshold, decisive: bool = True
-) -> Finding:
-    control = Control("from the clean continuation's", pairs.value.mean(), pairs.value_clean.mean())
-    return Finding(measure, on, means(pairs.change).estimate(), holds, control, decisive)
+def _side_by_side(noisy: StudentRuns, clean: StudentRuns) -> pd.DataFrame:
+    keys = ["run", "step", "rank"]
+    own, control = (
+        runs.eigenvalues.loc[runs.eigenvalues["rank"] <= 5, [*keys, "value"]] for runs in (noisy, clean)
+    )
+    both = own.merge(control, on=keys, suffixes=("", "_clean"))
+    return both.assign(
+        since=both.step - both.run.map(noisy.outcomes.switch_step.astype(float)),
+        change=((both.value - both.value_clean) / both.value_clean.abs()).round(DECIMALS),
+    )
+
+
+def _when(delay: int) -> str:
+    return f"{delay} steps later" if delay else "at the switch"
+
+
+def _finding(measure: str, on: StudentRuns, found: pd.DataFrame, holds: Threshold) -> Finding:
+    control = Control("from the clean continuation's", found.value.mean(), found.value_clean.mean())
+    return Finding(measure, on, means(found.change).estimate(), holds, control)
 
 
 _RANKS = [1, 3, 5]
@@ -114,7 +219,7 @@ def figure_2(aggregates: Aggregates) -> pd.DataFrame:
     return pd.concat(series, ignore_index=True)
 
 
-_ARMS = {"noisy": (RED, "-", "noise added"), "clean": (BLUE, "--", "clean continuation")}
+ARMS = {"noisy": (RED, "-", "noise added"), "clean": (BLUE, "--", "clean continuation")}
 
 
 @styled()
@@ -125,7 +230,7 @@ def draw_injection(table: pd.DataFrame) -> Figure:
     grid = figure.subplots(1, panels.ngroups, squeeze=False)[0]
     for axes, (rank, panel) in zip(grid, panels, strict=True):
         for targets, curve in panel.groupby("targets"):
-            colour, line, label = _ARMS[str(targets)]
+            colour, line, label = ARMS[str(targets)]
             axes.plot(curve["offset"], curve["value"], line, color=colour, label=label)
             axes.fill_between(
                 curve["offset"], curve["value_low"], curve["value_high"], color=colour, alpha=0.15, lw=0

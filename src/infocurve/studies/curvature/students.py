@@ -26,12 +26,16 @@ class StudentRun:
     tensors: list[NDArray]  # each layer's weight, then its bias, as (snapshots, elements)
     snapshot_every: int
 
-    def spread_steps(self, count: int | None) -> list[int]:
-        """`count` evenly spaced snapshots, and the one at the crossing; for None, all of them."""
+    def even_steps(self, count: int | None) -> list[int]:
+        """`count` evenly spaced snapshots; for None, all of them."""
         last = int(self.steps[-1])
         regular = [*range(0, last, self.snapshot_every), last]
+        return thin(regular, len(regular) if count is None else count)
+
+    def spread_steps(self, count: int | None) -> list[int]:
+        """Those, and the one at the crossing."""
         crossing = crossing_step(self.losses["step"], self.losses["train_mse"], self.losses["teacher_mse"])
-        return sorted({*thin(regular, count or len(regular)), last if crossing is None else crossing})
+        return sorted({*self.even_steps(count), int(self.steps[-1]) if crossing is None else crossing})
 
     def tensors_at(self, steps: list[int]) -> list[NDArray]:
         return [tensor[np.searchsorted(self.steps, steps)] for tensor in self.tensors]

@@ -1,6 +1,7 @@
 """The theorems that every logged point must obey: P12 checks them all, and Figure 6 draws one."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -21,22 +22,40 @@ from infocurve.plotting.style import GREY, footnote, headline, series_style, sty
 from infocurve.studies.aggregates import Aggregates, kept_runs, mean_curve
 from infocurve.studies.bootstrap import Estimate, means
 from infocurve.studies.results import ClassifierRuns, Results, Runs
-from infocurve.studies.verdicts import Finding, below, claim
+from infocurve.studies.verdicts import Claim, Finding, below
 
 FALSE_ALARM = 0.001
 ROUNDING = 1e-6
 
 
-@claim(
-    "P12",
-    "Thm. 3, Thm. 4, Cor. 3 and Props. 6 and 7 hold",
-    "no logged point breaks them beyond sampling noise. This checks our code, and is outside the tally",
-    "plane_fig6",
-    ("plane",),
+def _everything(results: Results, study: str) -> list[ClassifierRuns]:
+    return [runs for family in results.families(study) for runs in results.classifiers(family)]
+
+
+def _beyond_theorem_4(results: Results, study: str) -> Iterator[Finding]:
+    for runs in _everything(results, study):
+        if runs.noise:
+            implied = clean_error(runs.points.error, runs.points.noise_rate, runs.classes)
+            residual = means((runs.points.error_clean - implied).groupby(runs.points.run).mean())
+            yield Finding("ε̃ beyond what ε and p imply", runs, residual.estimate())
+
+
+@partial(
+    Claim,
+    name="P12",
+    statement="Thm. 3, Thm. 4, Cor. 3 and Props. 6 and 7 hold",
+    gist="the theorems hold",
+    paper_says="Five theorems bound the errors and entropies of any classifier under label noise.",
+    holds_when="no logged point breaks them beyond sampling noise. This checks our code, and is outside"
+    " the tally",
+    hinges_on="They are proved, so only a mistake of ours could break one.",
+    figure="plane_fig6",
+    families=("plane",),
+    beside=_beyond_theorem_4,
     tallied=False,
 )
 def no_point_breaks_a_bound(results: Results, study: str) -> Iterator[Finding]:
-    everything = [runs for family in results.families(study) for runs in results.classifiers(family)]
+    everything = _everything(results, study)
     if not everything:
         return
     on = Runs({"experiment": "every classifier", "caveat": ""})
@@ -49,12 +68,6 @@ def no_point_breaks_a_bound(results: Results, study: str) -> Iterator[Finding]:
         census = Estimate(count, count, count, sum(len(runs.final) for runs, _ in cases))
         points = sum(len(broken) for _, broken in cases)
         yield Finding(f"Points that break {bound}, of {points:,}", on, census, below(1))
-
-    for runs in everything:
-        if runs.noise:
-            implied = clean_error(runs.points.error, runs.points.noise_rate, runs.classes)
-            residual = means((runs.points.error_clean - implied).groupby(runs.points.run).mean())
-            yield Finding("ε̃ beyond what ε and p imply", runs, residual.estimate(), decisive=False)
 
 
 def _violations(runs: ClassifierRuns, surprise: float) -> dict[str, pd.Series]:

@@ -1,10 +1,11 @@
 """The figures that are grids of information planes.
 
 A row is a point of a `series`. Its `kind` is measured (a mean), end (one run's last point), chain, steps
-(of the chain), peak, ideal or bound. `row` and `column` place its panel, and `across` names the column on
-that panel's horizontal axis.
+(of the chain), peak, ideal, bound or measured bound. `row` and `column` place its panel, and `across` names
+the column on that panel's horizontal axis.
 """
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from string import ascii_lowercase
 from typing import Any
@@ -16,10 +17,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from infocurve.plane.chain import chain_coordinates, chain_peak, chain_time
-from infocurve.plane.coordinates import AXES, fano_bound, small_sample_warning
+from infocurve.plane.coordinates import AXES, coordinates, fano_bound, small_sample_warning
 from infocurve.plane.panels import HEIGHT, draw_bound, draw_chain, draw_trajectory, frame
 from infocurve.plotting.style import GREY, INK, footnote, headline, legend_above, series_style, styled
 from infocurve.studies.aggregates import Aggregates, kept_runs, mean_curve
+from infocurve.studies.results import ClassifierRuns, share_learnt
+from infocurve.studies.worlds import blend, guessing
 
 _BOTH = ("h_pred", "error")
 _ACTIVATIONS = {"tanh": "tanh", "sigmoid": "sigmoid", "relu": "ReLU"}
@@ -28,8 +31,19 @@ Settings = Mapping[str, Any]
 
 
 def figure_2(aggregates: Aggregates) -> pd.DataFrame:
-    members = aggregates.family("cifar100_densenet")
-    return _both_planes(_by_noise(aggregates, members, "DenseNet-BC, CIFAR-100", chain=False))
+    """With as many cells as examples, the estimator's bias is large, so it is drawn too."""
+    (runs, *_) = aggregates.classifiers("cifar100_densenet")
+    corrected = runs.estimated_by("grassberger").points
+    bias = (runs.points[HEIGHT] - corrected[HEIGHT]).iloc[-1]
+    series = [
+        _measured(runs.points, _progress(runs), 0),
+        _measured(
+            corrected, f"the same, by Grassberger's less biased\nestimator: {-bias:+.2f} nats at the end", 1
+        ),
+        *references(runs.setting, runs.noise, 0, chain=False),
+        _bound_as_measured(runs),
+    ]
+    return both_planes(_densenet_panel(series, runs, "CIFAR-100"))
 
 
 def figure_3(aggregates: Aggregates) -> pd.DataFrame:
@@ -40,32 +54,32 @@ def figure_4(aggregates: Aggregates) -> pd.DataFrame:
     return _beside_the_chain(aggregates, "error")
 
 
-def figure_5(aggregates: Aggregates) -> pd.DataFrame:
-    wide = [settings for size in (200, 400, 1000) for settings in aggregates.family(f"spirals_wide_{size}")]
-    overfit = _by_noise(aggregates, wide, "Overfitting: 100 units, few examples")
-    panels = [_by_penalty(aggregates, aggregates.family("spirals_l1")), overfit]
-    return pd.concat([_both_planes(panel, row) for row, panel in enumerate(panels)], ignore_index=True)
-
-
 def figure_7(aggregates: Aggregates) -> pd.DataFrame:
     panels = []
     for row, (data, title) in enumerate([("spirals", "Spirals"), ("mnist", "MNIST")]):
         for column, (activation, name) in enumerate(_ACTIVATIONS.items()):
             members = aggregates.family(f"{data}_{activation}")
             panel = _by_noise(aggregates, members, f"{title}, {name}", levels=1)
+            if (data, activation) == ("spirals", "relu"):
+                panel = _with_he(aggregates, panel)
             panels.append(_place(panel, row, column, "h_pred"))
     return pd.concat(panels, ignore_index=True)
 
 
 def figure_8(aggregates: Aggregates) -> pd.DataFrame:
-    return _both_planes(_by_noise(aggregates, aggregates.family("cifar10_densenet"), "DenseNet, CIFAR-10"))
+    (runs, *_) = aggregates.classifiers("cifar10_densenet")
+    series = [
+        _measured(runs.points, _progress(runs), 0),
+        *references(runs.setting, runs.noise, 0, chain=True),
+    ]
+    return both_planes(_densenet_panel(series, runs, "CIFAR-10"))
 
 
 def own_figure(aggregates: Aggregates) -> pd.DataFrame:
     settings = aggregates.first()
     few = small_sample_warning(settings["test_size"], int(settings["classes"]))
     settings["caveat"] = "; ".join(filter(None, [settings["caveat"], few]))
-    return _both_planes(_by_noise(aggregates, [settings], settings["experiment"]))
+    return both_planes(_by_noise(aggregates, [settings], settings["experiment"]))
 
 
 def _beside_the_chain(aggregates: Aggregates, across: str) -> pd.DataFrame:
@@ -75,7 +89,7 @@ def _beside_the_chain(aggregates: Aggregates, across: str) -> pd.DataFrame:
     panels = [
         _by_noise(aggregates, spirals, "Spirals, FCNN, tanh"),
         _by_noise(aggregates, mnist, "MNIST, LeNet-5, ReLU"),
-        _panel(
+        panel_of(
             list(_chain_steps(classes, levels, aggregates.alpha)),
             f"α-chain, α = {aggregates.alpha:g}",
             classes,
@@ -102,22 +116,49 @@ def _by_noise(
         kept, count = kept_runs(rows)
         size = f", N = {settings['train_size']:,}" if len(members) > 1 else ""
         series.append(_measured(kept, f"p = {noise:g}{size} ({count})", style))
-        series += _references(settings, rows, style, chain)
-    return _panel(series, title, int(members[0]["classes"]), members[0]["caveat"])
+        series += references(settings, noise, style, chain)
+    return panel_of(series, title, int(members[0]["classes"]), members[0]["caveat"])
 
 
-def _by_penalty(aggregates: Aggregates, members: Sequence[Settings]) -> pd.DataFrame:
-    """A series for each λ. Runs that collapsed to one class are counted apart, unless all did."""
-    series = []
-    for style, settings in enumerate(members):
-        rows = aggregates.of("trajectories", settings)
-        rows = rows[rows["noise"] == rows["noise"].min()]
-        alive, total = rows[~rows["collapsed"]], rows["run"].nunique()
-        count = f"{alive['run'].nunique()}/{total} runs" if len(alive) else f"all {total} collapsed"
-        series.append(_measured(alive if len(alive) else rows, f"λ = {settings['l1']:g} ({count})", style))
-    series += _references(members[-1], rows, -1, chain=True)
-    title = "Underfitting: ℓ1 penalty, collapsed runs left out"
-    return _panel(series, title, int(members[0]["classes"]), members[0]["caveat"])
+def _with_he(aggregates: Aggregates, printed: pd.DataFrame) -> pd.DataFrame:
+    """As printed, hardly a ReLU run converges. Those that do from He's initialisation are drawn beside."""
+    (runs, *_) = aggregates.classifiers("spirals_relu_he")
+    kept, count = kept_runs(runs.points)
+    added = _measured(kept, f"with He's initialisation ({count})", 1)
+    # Runs that went nowhere are shown by where they end: their mean path would only hide the other.
+    if printed["series"].str.contains("none of").any():
+        printed = printed[printed["kind"] != "measured"]
+    return pd.concat(
+        [printed, added.assign(**printed[["title", "classes", "caveat"]].iloc[0])], ignore_index=True
+    )
+
+
+def _progress(runs: ClassifierRuns) -> str:
+    """How far each run got, from chance to no error."""
+    errors, paper = runs.final.error_clean.to_numpy(), 1 - runs.setting["paper_accuracy"]
+    each = [
+        f"run {seed}: ε = {error:.2f}, {share:.0%} of the way"
+        for seed, error, share in zip(runs.seeds, errors, share_learnt(errors, runs.classes), strict=True)
+    ]
+    shown = each if len(each) <= 4 else [f"{len(each)} runs: mean ε = {errors.mean():.2f}"]
+    return "\n".join([*shown, f"(from chance to no error;\nthe paper prints ε = {paper:.2f})"])
+
+
+def _bound_as_measured(runs: ClassifierRuns) -> pd.DataFrame:
+    """Where the estimator puts classifiers that lie exactly on Fano's bound, on a test set of this size."""
+    rules = blend(np.linspace(0, 1, 21), guessing(runs.classes))
+    counts = np.random.default_rng(0).multinomial(max(runs.examples // runs.classes, 1), rules)
+    name = f"Fano's bound as measured on {runs.examples:,} examples"
+    return pd.DataFrame(coordinates(counts, runs.estimator))[AXES].assign(
+        kind="measured bound", series=name, style=-1
+    )
+
+
+def _densenet_panel(series: list[pd.DataFrame], runs: ClassifierRuns, data: str) -> pd.DataFrame:
+    bottleneck = json.loads(runs.setting["settings"])["model"].get("bottleneck")
+    return panel_of(
+        series, f"DenseNet{'-BC' if bottleneck else ''}, {data}", runs.classes, runs.setting["caveat"]
+    )
 
 
 def _measured(rows: pd.DataFrame, name: str, style: int) -> pd.DataFrame:
@@ -127,13 +168,9 @@ def _measured(rows: pd.DataFrame, name: str, style: int) -> pd.DataFrame:
     return pd.concat([mean, ends]).assign(**keys, series=name, style=style)
 
 
-def _references(settings: Settings, rows: pd.DataFrame, style: int, chain: bool) -> list[pd.DataFrame]:
+def references(settings: Settings, noise: float, style: int, chain: bool) -> list[pd.DataFrame]:
     """The end point of a perfect classifier, and the chain that leads there."""
-    classes, noise, balance = (
-        int(settings["classes"]),
-        float(rows["noise"].iloc[0]),
-        settings["class_balance"],
-    )
+    classes, balance = int(settings["classes"]), settings["class_balance"]
     times = {"ideal": [1.0], **({"chain": np.linspace(0, 1, 101).tolist()} if chain else {})}
     return [
         _chain(t, classes, noise, balance).assign(kind=kind, series=kind, style=style)
@@ -157,11 +194,11 @@ def _chain(t: Any, classes: int, noise: float, balance: Any = None) -> pd.DataFr
     return pd.DataFrame(points, columns=AXES, dtype=float).assign(noise=noise)
 
 
-def _panel(series: list[pd.DataFrame], title: str, classes: int, caveat: str = "") -> pd.DataFrame:
+def panel_of(series: list[pd.DataFrame], title: str, classes: int, caveat: str = "") -> pd.DataFrame:
     return pd.concat(series, ignore_index=True).assign(title=title, classes=classes, caveat=caveat)
 
 
-def _both_planes(panel: pd.DataFrame, row: int = 0) -> pd.DataFrame:
+def both_planes(panel: pd.DataFrame, row: int = 0) -> pd.DataFrame:
     return pd.concat([_place(panel, row, i, across) for i, across in enumerate(_BOTH)], ignore_index=True)
 
 
@@ -174,6 +211,7 @@ def _place(panel: pd.DataFrame, row: int, column: int, across: str) -> pd.DataFr
     else:  # H(ŷ|y) ≤ H(ŷ) ≤ ln K
         corners = np.log(classes) * np.array([[0, 1, 1], [0, 1, 0]])
         bound = {"h_pred": corners[0], "h_pred_given_label": corners[1], "series": "maximum entropy"}
+        panel = panel[panel["kind"] != "measured bound"]
     shared = panel[["title", "classes", "caveat"]].iloc[0].to_dict()
     placed = pd.concat(
         [panel, pd.DataFrame(bound | shared).assign(kind="bound", style=-1)], ignore_index=True
@@ -192,7 +230,7 @@ def draw_planes(table: pd.DataFrame) -> Figure:
         letter = ascii_lowercase[index % 26] * (1 + index // 26)
         row, column, title, caveat = panel[["row", "column", "title", "caveat"]].iloc[0]
         axes = grid[row, column]
-        series = _draw_panel(axes, panel)
+        series = draw_panel(axes, panel)
         if paired and column:
             headline(axes, f"({letter}) the same, against the error")
             axes.legend(series.values(), series, loc="upper left", bbox_to_anchor=(1.02, 1))
@@ -210,7 +248,7 @@ def draw_planes(table: pd.DataFrame) -> Figure:
     return figure
 
 
-def _draw_panel(axes: Axes, panel: pd.DataFrame) -> dict[str, Line2D]:
+def draw_panel(axes: Axes, panel: pd.DataFrame) -> dict[str, Line2D]:
     """Returns the series' legend entries. The references are labelled for the figure's own legend."""
     across, entries = panel["across"].iloc[0], {}
     for _, points in panel.groupby(["kind", "series", "style"], sort=False):
@@ -224,6 +262,9 @@ def _draw_panel(axes: Axes, panel: pd.DataFrame) -> dict[str, Line2D]:
             case "end":
                 axes.plot(x, y, linestyle="none", mfc="none", mew=0.6, alpha=0.6, **style)
                 axes.plot([], [], "o", color=GREY, mfc="none", mew=0.6, label="where each run ends")
+                entries.setdefault(name, Line2D([], [], linestyle="none", mfc="none", **style))
+            case "measured bound":
+                axes.plot(x, y, color=GREY, linewidth=1, label=name)
             case "chain":
                 draw_chain(axes, points, across, color=style["color"])
                 axes.plot([], [], ":", color=GREY, label="α-chain")

@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +13,10 @@ from infocurve.storage.atomic import atomic
 from infocurve.storage.parquet import write_table
 from infocurve.studies.aggregates import Aggregates
 from infocurve.studies.bootstrap import means
-from infocurve.studies.plane.shape import DENSENETS, TABLE_1
+from infocurve.studies.plane.setting import DENSENETS, TABLE_1, TABLE_1_READINGS, at_the_end
 from infocurve.studies.results import ClassifierRuns, Results
-from infocurve.studies.verdicts import Finding, above, against, claim
+from infocurve.studies.verdicts import Claim, Finding, above, against
+from infocurve.studies.worlds import Random, Trial, World
 
 _TABLE_2 = ["cifar10_densenet", "cifar100_densenet"]
 _TABLE_3 = [200, 400, 1000]
@@ -72,33 +75,55 @@ def _overfit(aggregates: Aggregates, settings: Mapping[str, Any], paper_size: in
     }
 
 
-TABLE_1_VARIANTS = {
-    f"spirals_{activation}_{suffix}": change
-    for activation in ("sigmoid", "relu")
-    for suffix, change in {"glorot": "Glorot init", "steady": "a constant rate of 0.01"}.items()
-}
-MEASURE = "Test accuracy (points)"
+def _shifted(trial: Trial, family: str, points: float) -> list[ClassifierRuns]:
+    def shift(real: ClassifierRuns) -> ClassifierRuns:
+        ends = trial.redrawn_classifiers(at_the_end(real.kept))
+        target = 1 - real.setting["paper_accuracy"] - points / 100
+        return ends.with_values(error=ends.values("error") - real.kept.final.error.mean() + target)
+
+    return list(map(shift, trial.real.classifiers(family, noise=0)))
 
 
-@claim(
-    "P11",
-    "The networks reach Table 1's accuracies",
-    "each of the six is at most 1 point below the paper's",
-    "plane_fig7",
-    TABLE_1,
-    DENSENETS | TABLE_1_VARIANTS,
+@partial(World, description="the real converged runs' spread, about the paper's accuracies")
+def as_printed(trial: Trial, family: str, _: Random) -> list[ClassifierRuns]:
+    return _shifted(trial, family, 0)
+
+
+@partial(World, description="the same, with one of the six networks 2 points short")
+def one_short(trial: Trial, family: str, _: Random) -> list[ClassifierRuns]:
+    return _shifted(trial, family, -2 * (family == TABLE_1[0]))
+
+
+def _discarded(results: Results, family: str) -> Iterator[Finding]:
+    for runs in results.classifiers(family, noise=0):
+        yield Finding("Share of runs that converge", runs, means(runs.final.converged).estimate())
+        if len(runs.kept.final) < len(runs.final):
+            yield replace(_against_the_paper(runs), variant="discarded runs included")
+
+
+@partial(
+    Claim,
+    name="P11",
+    statement="The networks reach Table 1's accuracies",
+    gist="the printed accuracies can be reached",
+    paper_says="Six small networks reach the accuracies in its Table 1, once the runs that fail to"
+    " converge are discarded.",
+    holds_when="the converged runs of each of the six are at most 1 point below the paper's",
+    hinges_on="The paper gives no initialisation, and doesn't say how many runs it discarded.",
+    figure="plane_fig7",
+    families=TABLE_1,
+    truth=as_printed,
+    placebos=(one_short,),
+    readings=TABLE_1_READINGS,
+    variants=DENSENETS
+    | dict.fromkeys(["spirals_sigmoid_steady", "spirals_relu_steady"], "a constant rate of 0.01"),
+    beside=_discarded,
 )
 def accuracy_matches(results: Results, family: str) -> Iterator[Finding]:
     for runs in results.classifiers(family, noise=0):
-        if runs.kept.final.empty:
-            # That no run gets there is a result about accuracy, not a lack of data.
-            yield _finding(f"{MEASURE} of all runs, as none converged", runs)
-            continue
-        yield _finding(MEASURE, runs.kept)
-        if len(runs.kept.final) < len(runs.final):
-            yield _finding(MEASURE, runs, "discarded runs included")
+        yield _against_the_paper(runs.kept)
 
 
-def _finding(measure: str, runs: ClassifierRuns, variant: str = "") -> Finding:
+def _against_the_paper(runs: ClassifierRuns) -> Finding:
     ours, printed = means(100 * (1 - runs.final.error)), 100 * runs.setting["paper_accuracy"]
-    return Finding(measure, runs, holds=above(-1), variant=variant, **against("the paper", ours, printed))
+    return Finding("Test accuracy (points)", runs, holds=above(-1), **against("the paper", ours, printed))
