@@ -14,6 +14,7 @@ include: "rules/audit.smk"
 include: "rules/aggregate.smk"
 include: "rules/figures.smk"
 include: "rules/report.smk"
+include: "rules/noise.smk"
 
 
 rule all_figures:

@@ -87,6 +87,18 @@ templates:
     noise: [0.1, 0.2, 0.4]
     audit: true
     runs: 100
+  # People's mistakes. `noise_study: {labels: …}` makes an experiment of this one, or with `features` of the next.
+  noise_study:
+    data: {kind: cifar10, holdout: 0.2}
+    model: {kind: pretrained, name: timm/resnet18.a1_in1k, size: 128, frozen: true, hidden: [256]}
+    training: {optimizer: adam, batch_size: 128, rate: 0.001, epochs: 40, validation: 0.1, log_ratio: 1.2}
+    runs: 5
+    sweep:
+      training.loss: [cross_entropy, generalised_cross_entropy, early_learning]
+  noise_study_features:
+    extends: noise_study
+    data: {kind: arrays, holdout: 0.2}
+    model: {kind: mlp, hidden: [256]}
 
 experiments:
   # The information plane: the figures.

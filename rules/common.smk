@@ -10,7 +10,7 @@ from infocurve.config.load import load
 from infocurve.errors import InputError
 from infocurve.pipeline import jobs
 from infocurve.pipeline.allocator import KEEP_FREED_MEMORY
-from infocurve.pipeline.plan import Plan
+from infocurve.pipeline.plan import Plan, templates
 from infocurve.pipeline.requests import Requests
 from infocurve.pipeline.runner import Order, remarks_since
 from infocurve.studies import figures
@@ -142,30 +142,32 @@ def shard_folder(path):
     return directory(path) if settings.shards.keep else temp(directory(path))
 
 
-def aggregated(folder, study):
+def aggregated(folder, study, *more):
     """The tables that a figure of this study is drawn from."""
     tables = ["trajectories"] if study == "plane" else ["steps", "runs", "eigenvalues", "entropies"]
     return {
         "experiments": folder / "experiments.parquet",
-        **{table: folder / study / f"{table}.parquet" for table in tables},
+        **{table: folder / study / f"{table}.parquet" for table in [*tables, *more]},
     }
 
 
 def figure_inputs(wildcards):
     plot = figures.PLOTS[wildcards.figure]
     folder = RESULTS / "controls" if plot.controls else RESULTS
-    large = {table: folder / plot.study / f"{table}.parquet" for table in plot.also_reads}
-    return aggregated(folder, plot.study) | large
+    return aggregated(folder, plot.study, *plot.also_reads)
 
 
 def own_plot(wildcards):
     if wildcards.figure == "eigenvalues":
         return figures.OWN_EIGENVALUES
-    return figures.OWN_PLANE if wildcards.experiment in plan.classifiers else figures.OWN_STUDENT
+    if wildcards.experiment not in plan.classifiers:
+        return figures.OWN_STUDENT
+    return figures.OWN_PLANE if plan.classifiers[wildcards.experiment].is_symmetric else figures.OWN_NOISE
 
 
 def own_figure_inputs(wildcards):
-    return aggregated(RESULTS / "experiments" / wildcards.experiment, own_plot(wildcards).study)
+    plot = own_plot(wildcards)
+    return aggregated(RESULTS / "experiments" / wildcards.experiment, plot.study, *plot.also_reads)
 
 
 def own_figures(wildcards):

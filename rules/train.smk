@@ -28,7 +28,7 @@ rule train_classifier:
         mem_mb=megabytes(classifier_training),
         checkpoint_seconds=settings.checkpoint_seconds,
         workers=settings.workers,
-        cpus_per_task=lambda wildcards, threads: threads + settings.workers,
+        cpus_per_task=lambda wildcards, threads: threads + settings.workers if settings.workers else None,
     params:
         order=ordered(classifier_training, shared=True),
     script:

@@ -95,7 +95,14 @@ def test_pictures_are_prepared_as_in_training(tmp_path, pictures, channels):
         model(torch.zeros(2, 3, 12, 12))
 
 
-def test_a_run_of_version_1_is_refused_with_the_cure():
+def test_a_stored_classifier_still_classifies():
+    """It learnt that what is green and light is a lime."""
+    model = infocurve.load_model(Path(__file__).parents[1] / "formats/classifier_v1")
+    rows = {"grams": [40, 200, 40, 200], "colour": ["green", "green", "red", "red"]}
+    assert model.predict(rows) == ["lime", "apple", "plum", "apple"]
+
+
+def test_a_run_of_release_0_1_is_refused_with_the_cure():
     with pytest.raises(InputError, match="no record of its preprocessing"):
         infocurve.load_model(Path(__file__).parents[1] / "formats/workflow_v1/classifier_weights.parquet")
 

@@ -69,3 +69,17 @@ def test_resnet18_fine_tunes_and_the_loaded_model_repeats_the_log_from_raw_pictu
         )
         print(run.parts[-3], accuracy)
         assert accuracy > 0.6
+
+
+@pytest.mark.real_data
+def test_the_study_judges_four_claims_for_each_loss_and_noise(new_checkout, real_data):
+    checkout, folder = new_checkout(), real_data / "cifar10"
+    assert "needs CIFAR-10N's labels" in checkout.run("noise_study", fails=True)
+    files = {"labels": str(folder / "human_labels.csv"), "features": str(folder / "resnet18_features.npz")}
+    checkout.run(
+        "noise_study", noise_study=files, experiments={"noise_study": {"runs": 2, "training": {"epochs": 1}}}
+    )
+    claims = pd.read_parquet(checkout.results / "noise_study/claims.parquet").query("role == 'primary'")
+    assert claims.groupby(["claim", "noise_kind", "recipe"]).ngroups == len(claims) == 4 * 2 * 3
+    assert claims["noise"].unique() == pytest.approx([0.41], abs=0.01)
+    assert (checkout.results / "noise_study/study.html").read_text().count("data:image/png") == 2

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 from pydantic import BaseModel
 
-from infocurve.config.schema import Classification, Settings, TeacherStudent
+from infocurve.config.schema import NOISE_STUDY, Classification, Settings, TeacherStudent
 from infocurve.data.kinds import Images, Table
 from infocurve.errors import InputError
 from infocurve.models.kinds import Mlp, Pretrained
@@ -134,7 +134,7 @@ def in_settings(given: Mapping[str, Any], settings: Settings, used: set[str]) ->
     if "$" in settings.results_dir or settings.results_dir.startswith("~"):
         yield "results_dir", f"is taken literally, as {settings.results_dir}. Only ~/ is expanded."
     for name, template in given.get("templates", {}).items():
-        if name not in used:
+        if name not in used and not (name == NOISE_STUDY and settings.noise_study.labels):
             yield f"templates.{name}", "does nothing, since no experiment extends it."
         if template.get("target"):
             yield f"templates.{name}.target", "does nothing, since a target is not inherited."

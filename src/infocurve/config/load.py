@@ -14,7 +14,7 @@ import yaml
 
 from infocurve.config import ignored
 from infocurve.config.messages import unknown, validate
-from infocurve.config.schema import SCALES, Classification, Settings, TeacherStudent
+from infocurve.config.schema import NOISE_STUDY, SCALES, Classification, Settings, TeacherStudent
 from infocurve.data.kinds import Published
 from infocurve.digests import digest
 from infocurve.errors import InputError
@@ -47,6 +47,9 @@ def load(folder: Path, overrides: Mapping[str, Any], default_scale: str | None =
     sizes = _read(folder / "scales" / f"{scale}.yaml")
     given = _nulls(overrides)
     settings = validate(Settings, reduce(merge, [base, sizes, given, {"scale": scale}]))
+    if settings.noise_study.labels:
+        study = {NOISE_STUDY: settings.noise_study.entry()}
+        settings = settings.model_copy(update={"experiments": merge(study, settings.experiments)})
 
     experiments, family = {}, {}
     remarks: dict[ignored.Remark, list[str]] = defaultdict(list)

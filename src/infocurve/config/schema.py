@@ -6,11 +6,12 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_va
 
 from infocurve.data.kinds import Data, Spirals, Table, Teachers
 from infocurve.models.kinds import DenseNet, LeNet, Model, Pretrained, Student
-from infocurve.section import AT_HOME, Folder, HeldOut, Section, optional
+from infocurve.section import AT_HOME, File, Folder, HeldOut, Section, optional
 from infocurve.training.noise import LabelNoise, Level, Noise, Symmetric, as_noise
 from infocurve.training.recipe import Descent, Recipe
 
 SCALES = ("test", "quick", "laptop", "paper")
+NOISE_STUDY = "noise_study"
 MAX_RUNS = 100_000
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.+-]*$", max_length=100)]
@@ -87,7 +88,7 @@ class Classification(Experiment):
             raise ValueError(f"training.augment needs images, which data {self.data.kind} isn't")
         if self.training.augment and self.backbone:
             raise ValueError("training.augment cannot change a frozen model's features, which are made once")
-        if self.target and not all(isinstance(noise, Symmetric) for noise in self.levels.values()):
+        if self.target and not self.is_symmetric:
             raise ValueError(
                 f"the target {self.target} is for symmetric noise. Use `select`, without a target"
             )
@@ -106,6 +107,10 @@ class Classification(Experiment):
     def levels(self) -> dict[str, Noise]:
         """By the names of their folders."""
         return {noise.folder: noise for noise in map(as_noise, self.noise)}
+
+    @property
+    def is_symmetric(self) -> bool:
+        return all(isinstance(noise, Symmetric) for noise in self.levels.values())
 
     @property
     def backbone(self) -> Pretrained | None:
@@ -151,6 +156,29 @@ class Shards(Section):
     keep: bool
 
 
+class NoiseStudy(Section):
+    """The files of the study of human noise. The template of its name has the rest."""
+
+    labels: File | None = None
+    column: str | None = None
+    features: File | None = None
+
+    @model_validator(mode="after")
+    def _all_is_for_the_labels(self) -> Self:
+        if not self.labels and (self.column or self.features):
+            raise ValueError("labels is required")
+        return self
+
+    def entry(self) -> dict[str, Any]:
+        """Its experiment, under whatever the user says of that."""
+        usual = "worse_label" if str(self.labels).endswith(".pt") else "worst"
+        file = {"path": str(self.labels), "column": self.column or usual}
+        return {
+            "extends": "noise_study_features" if self.features else "noise_study",
+            "noise": [{"kind": "labels", **file}, {"kind": "matched", **file}],
+        } | ({"data": {"path": str(self.features)}} if self.features else {})
+
+
 class Settings(Section):
     """The top level. Experiments are checked one by one, once their templates are filled in."""
 
@@ -166,6 +194,7 @@ class Settings(Section):
     plane: Plane
     calibration: Calibration
     shards: Shards
+    noise_study: NoiseStudy = optional(NoiseStudy())
     templates: dict[Name, dict[str, Any]]
     experiments: dict[Name, dict[str, Any]]
 

@@ -81,12 +81,8 @@ def table(
     x = []
     for name in features:
         if name in numbers:
-            _check_numbers(
-                cells[name],
-                numbers[name],
-                missing != "refuse" and numbers[name].iloc[train].notna().any(),
-                path,
-            )
+            can_fill = missing != "refuse" and numbers[name].iloc[train].count() > 0
+            _check_numbers(cells[name], numbers[name], can_fill, path)
             columns.append(number := _summary(name, numbers[name], train))
             x.append(_standardised(numbers[name], number))
         else:

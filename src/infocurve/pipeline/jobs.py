@@ -352,6 +352,30 @@ class DrawStopping(Job):
         save(draw_stopping(read_table(inputs["table"]).to_pandas()), outputs.all)
 
 
+class CompareSweep(Job):
+    kind: Literal["compare_sweep"] = "compare_sweep"
+
+    def run(self, inputs: Files, outputs: Files, site: Site) -> None:
+        from infocurve.studies.noise.comparison import write_comparison
+
+        figures = [outputs["png"], outputs["pdf"]]
+        write_comparison(inputs.many("tables"), outputs["table"], outputs["csv"], outputs["drawn"], figures)
+
+
+class JudgeNoise(Job):
+    kind: Literal["judge_noise"] = "judge_noise"
+    estimator: Estimator
+    templates: str  # their digest
+
+    def run(self, inputs: Files, outputs: Files, site: Site) -> None:
+        from infocurve.report.noise_study import write_page
+        from infocurve.studies.noise.human import write_study
+
+        tables, figures = inputs.many("tables"), [outputs["png"], outputs["pdf"]]
+        claims = write_study(tables, self.estimator, outputs["claims"], outputs["drawn"], figures)
+        write_page(claims, tables[0], [outputs["png"], inputs["comparison"]], outputs["html"])
+
+
 class WriteReport(Job):
     kind: Literal["write_report"] = "write_report"
     config: Settings
@@ -387,6 +411,8 @@ AnyJob = Annotated[
     | JudgeClaims
     | CompareStopping
     | DrawStopping
+    | CompareSweep
+    | JudgeNoise
     | WriteReport,
     Field(discriminator="kind"),
 ]

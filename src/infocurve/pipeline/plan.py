@@ -2,12 +2,13 @@
 
 import hashlib
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
 from infocurve.config.load import Config
-from infocurve.config.schema import Classification, Entry, TeacherStudent
+from infocurve.config.schema import NOISE_STUDY, Classification, Entry, TeacherStudent
 from infocurve.data.kinds import TeacherPrior
 from infocurve.digests import content_digest, digest
 from infocurve.errors import InputError
@@ -31,6 +32,11 @@ def seeds(block: str) -> range:
     """
     first, last = map(int, block.split("-"))
     return range(first, last + 1)
+
+
+def templates() -> str:
+    """A digest of the pages' templates."""
+    return str(content_digest(Path(__file__).parents[1] / "report/templates"))
 
 
 class Plan:
@@ -152,7 +158,19 @@ class Plan:
         if not names:
             raise InputError("config key select is empty. List there the experiments to run.")
         figures = [self.results / "experiments" / name / "figure.png" for name in names]
+        sizes = Counter(self.config.family[name] for name in names if name in self.classifiers)
+        sweeps = [family for family in self.settings.select if sizes[family] > 1]
+        figures += [self.results / "experiments" / family / "comparison.png" for family in sweeps]
         return figures + self.eigenvalue_figures(names) + self.audit_pages(names)
+
+    def noise_study(self) -> str:
+        if not self.settings.noise_study.labels:
+            raise InputError(
+                "the study needs CIFAR-10N's labels. Download CIFAR-10_human.pt from"
+                " https://github.com/UCSC-REAL/cifar-10-100n, and pass"
+                " --config 'noise_study={labels: CIFAR-10_human.pt}'."
+            )
+        return NOISE_STUDY
 
     def audit_pages(self, names: list[str]) -> list[Path]:
         audited = [name for name in names if "audits" in self._tables(name)]
@@ -166,7 +184,7 @@ class Plan:
         return self.results / "runs" / name / first_blocks[-1] / "scores.parquet"
 
     def write_audit(self) -> jobs.WriteAudit:
-        return jobs.WriteAudit(templates=self.write_report().templates)
+        return jobs.WriteAudit(templates=templates())
 
     def eigenvalue_figures(self, names: list[str]) -> list[Path]:
         measured = [name for name in names if self.config.experiments[name].curvature]
@@ -238,8 +256,7 @@ class Plan:
         )
 
     def write_report(self) -> jobs.WriteReport:
-        templates = content_digest(Path(__file__).parents[1] / "report/templates")
-        return jobs.WriteReport(config=self.settings, templates=str(templates))
+        return jobs.WriteReport(config=self.settings, templates=templates())
 
     def _tables(self, name: str) -> set[str]:
         curvature = self.config.experiments[name].curvature

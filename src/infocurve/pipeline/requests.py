@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
+from infocurve.data.archives import FEW_VALUES
 from infocurve.data.kinds import Teachers
 from infocurve.models.kinds import Student
 from infocurve.pipeline import jobs
@@ -131,7 +132,7 @@ class Requests:
         seconds += logged * self._pass_seconds(network, scored, 250, runs)
 
         kept = 4 * runs * network.weights * min(block.snapshots, logged)
-        memory: float = 9 * (extent.train + extent.test) * extent.values + 10 * runs * extent.train
+        memory: float = _inputs(extent) + 4 * batch * extent.values + 10 * runs * extent.train
         memory += 4 * kept + logged * extent.test * (4 * runs + 60)
         if not self._on_gpu:
             copies = 2 if AnyModule() in block.back_ends else 1
@@ -148,12 +149,15 @@ class Requests:
         examples = min(settings.examples or extent.train, extent.train)
         batch = min(settings.batch_size or job.block.recipe.batch_size, examples)
         products = len(job.block.seeds) * settings.steps * _PRODUCTS * max(settings.k / 5, 1)
-        memory: float = (
-            9 * (extent.train + extent.test) * extent.values + 8 * network.weights * settings.steps
-        )
+        memory: float = _inputs(extent) + 5 * examples * extent.values + 8 * network.weights * settings.steps
         if not self._on_gpu:
             memory += 4 * (network.weights * 24 * settings.k + 6 * batch * network.activations)
         return Cost(8 * products * self._pass_seconds(network, examples, batch), memory)
+
+
+def _inputs(extent: Extent) -> int:
+    """Larger ones are mapped from disk."""
+    return 9 * min((extent.train + extent.test) * extent.values, 2 * FEW_VALUES)
 
 
 def _weights(data: Teachers, model: Student) -> int:

@@ -11,6 +11,7 @@ from infocurve.curvature.drawing import draw_spectra
 from infocurve.curvature.log import kinds_apart
 from infocurve.studies.aggregates import Aggregates
 from infocurve.studies.curvature import companions, crossing, entropy, injection, student_run
+from infocurve.studies.noise import planes
 from infocurve.studies.plane import bounds, fitting_figure, grid, overview, system_model
 
 
@@ -107,7 +108,11 @@ REPORT_FIGURES = (
 
 # What a selected experiment gets.
 OWN_PLANE = Plot("own_plane", "plane", grid.own_figure, grid.draw_planes)
+OWN_NOISE = Plot("own_noise", "plane", planes.own_figure, grid.draw_planes, also_reads=("transitions",))
 OWN_STUDENT = Plot("own_student", "curvature", student_run.own_figure, student_run.draw_student_run)
 OWN_EIGENVALUES = Plot("own_eigenvalues", "curvature", eigenvalues, draw_spectra)
 
-PLOTS = {plot.name: plot for plot in (*FIGURES, *REPORT_FIGURES, OWN_PLANE, OWN_STUDENT, OWN_EIGENVALUES)}
+PLOTS = {
+    plot.name: plot
+    for plot in (*FIGURES, *REPORT_FIGURES, OWN_PLANE, OWN_NOISE, OWN_STUDENT, OWN_EIGENVALUES)
+}

@@ -1,0 +1,100 @@
+"""Information planes under any noise. Only symmetric noise leads a perfect classifier onto Fano's curve."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from infocurve.plane.chain import chain_coordinates
+from infocurve.plane.coordinates import AXES, small_sample_warning
+from infocurve.studies.aggregates import Aggregates, kept_runs, mean_curve
+from infocurve.studies.plane.grid import both_planes, panel_of
+
+_LEVEL = ["noise_kind", "noise"]
+
+
+@dataclass(frozen=True)
+class Condition:
+    """One experiment's runs at one level of noise."""
+
+    setting: Mapping[str, Any]  # its row of experiments.parquet
+    kind: str
+    rate: float
+    points: pd.DataFrame
+    transitions: pd.DataFrame
+
+    @property
+    def variant(self) -> str:
+        """The swept values, as they stand in the experiment's name."""
+        name = str(self.setting["experiment"])
+        return name.removeprefix(f"{self.setting['family']}_")
+
+    @property
+    def noise(self) -> str:
+        return f"{self.kind}, p = {self.rate:.3g}"
+
+    def counts(self, part: str) -> NDArray[np.float64]:
+        """(K, K), summed over the runs: a row for each clean class, and a column for each label."""
+        cells, classes = self.transitions[self.transitions["part"] == part], int(self.setting["classes"])
+        counts = np.zeros((classes, classes))
+        np.add.at(counts, (cells["y_clean"], cells["y_true"]), cells["count"])
+        return counts
+
+
+def conditions(tables: Mapping[str, pd.DataFrame]) -> Iterator[Condition]:
+    """In the config's order."""
+    points, transitions = (
+        dict(list(tables[name].groupby("experiment", observed=True)))
+        for name in ("trajectories", "transitions")
+    )
+    for setting in tables["experiments"].to_dict("records"):
+        cells = transitions[setting["experiment"]].groupby(_LEVEL)
+        for level, rows in points[setting["experiment"]].groupby(_LEVEL, sort=False):
+            kind, rate = rows[_LEVEL].iloc[0]
+            yield Condition(dict[Any, Any](setting), kind, rate, rows, cells.get_group(level))
+
+
+def own_figure(aggregates: Aggregates) -> pd.DataFrame:
+    levels = list(conditions(aggregates.tables))
+    names = [
+        f"{each.noise}{', test labels clean' * _is_clean_only_in_test(each)} ({kept_runs(each.points)[1]})"
+        for each in levels
+    ]
+    setting = levels[0].setting
+    remarks = [
+        "Fano's curve is a ceiling, and the end point only for symmetric noise",
+        small_sample_warning(setting["test_size"], int(setting["classes"])),
+    ]
+    return planes(levels, names, setting["experiment"], "; ".join(filter(None, remarks)))
+
+
+def planes(
+    shown: Sequence[Condition], names: Sequence[str], title: str, caveat: str = "", row: int = 0
+) -> pd.DataFrame:
+    """A row of the grid: each condition's mean path, and where its realised test noise would lead."""
+    series, drawn = [], set()
+    for style, (each, name) in enumerate(zip(shown, names, strict=True)):
+        keys = {"experiment": each.setting["experiment"], "noise": each.rate, "noise_kind": each.kind}
+        mean = mean_curve(kept_runs(each.points)[0], AXES)
+        series.append(mean.assign(**keys, kind="measured", series=name, style=style))
+        if (counts := each.counts("test")).tobytes() not in drawn:
+            drawn.add(counts.tobytes())
+            chain = _chain(counts).assign(**keys, kind="chain", series="chain", style=style)
+            series += [chain, chain.tail(1).assign(kind="ideal", series="ideal")]
+    classes = max(int(each.setting["classes"]) for each in shown)
+    return both_planes(panel_of(series, title, classes, caveat), row)
+
+
+def _chain(counts: NDArray) -> pd.DataFrame:
+    balance = counts.sum(axis=1)
+    matrix = counts / balance.clip(1)[:, None]
+    # A time at a time: each is a table of K × K.
+    points = [chain_coordinates(t, len(counts), matrix, balance) for t in np.linspace(0, 1, 101)]
+    return pd.DataFrame(points, columns=AXES, dtype=float)
+
+
+def _is_clean_only_in_test(condition: Condition) -> bool:
+    return condition.rate > 0 and not condition.points["noise_rate"].any()
