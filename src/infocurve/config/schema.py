@@ -49,7 +49,7 @@ class Classification(Experiment):
     noise: Annotated[list[Level], Field(min_length=1)] = [0]
     converged_below: Annotated[float, Field(ge=0, le=1)] | None = None
     curvature: ClassifierCurvature | None = None
-    audit: bool = False
+    audit: bool = optional(False)
 
     @field_validator("noise", mode="before")
     @classmethod
