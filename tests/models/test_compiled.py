@@ -1,5 +1,6 @@
 """The compiled loops in float32, whose exponential is their own. Training's tests follow them in float64."""
 
+import copy
 import os
 import shutil
 import subprocess
@@ -14,6 +15,8 @@ from torch.testing import assert_close
 
 from infocurve.models import compiled
 from infocurve.models.compiled import exp
+from infocurve.models.compiled_lenet import FusedLeNet
+from infocurve.models.convolutional import lenet5
 from infocurve.models.mlp import mlp
 from infocurve.training.inputs import Inputs
 from infocurve.training.recipe import Recipe
@@ -52,6 +55,29 @@ def test_the_gradient_is_autograds_for_any_shape(features, hidden, classes, acti
     by_tensor = zip(*(member.parameters() for member in members), strict=True)
     expected = torch.cat([each.grad.flatten() for tensors in by_tensor for each in tensors])
     assert_close(block.gradient.double(), expected, rtol=0, atol=1e-4 * expected.abs().max().item())
+
+
+@given(
+    shape=st.tuples(st.integers(1, 4), st.integers(12, 33), st.integers(12, 33)),
+    activation=st.sampled_from(["tanh", "sigmoid", "relu"]),
+    batch=st.integers(1, 5),
+)
+def test_the_fused_lenet_has_pytorchs_outputs_and_gradients(shape, activation, batch):
+    torch.manual_seed(0)
+    plain, x = lenet5(shape, 7, activation), torch.randn(batch, *shape)
+    x[:, :, :6] = 0.5  # ties, as on a digit's background
+    fused, results = FusedLeNet(*copy.deepcopy(plain).children()), []
+    for network, inputs in (fused, x), (plain.double(), x.double()):
+        logits = network(inputs)
+        logits.square().sum().backward()
+        results.append({"logits": logits} | {name: each.grad for name, each in network.named_parameters()})
+    assert_close(*results, check_dtype=False, rtol=1e-4, atol=1e-5)
+
+
+def test_a_diverged_fused_lenet_shows_it():
+    network = FusedLeNet(*lenet5().children())
+    network[0].weight.data[2, 0, 1, 1] = np.nan
+    assert network(torch.randn(3, 1, 28, 28)).isnan().all()
 
 
 def test_the_loops_compile_where_nothing_can_be_cached(tmp_path):

@@ -150,14 +150,14 @@ def _around(units: NDArray, layer: NDArray) -> tuple[NDArray, NDArray]:
     return units[first - layer["inputs"] : first], units[first : first + layer["outputs"]]
 
 
-def _cached(function: Callable[..., None]) -> Any:
+def cached(function: Callable[..., None]) -> Any:
     try:
         return numba.njit(cache=True, **OPTIONS)(function)
     except RuntimeError:  # neither the package's folder nor the home folder can be written
         return numba.njit(**OPTIONS)(function)
 
 
-@_cached
+@cached
 def cross_entropy_gradient(
     gradient: NDArray, parameters: NDArray, layers: NDArray, x: NDArray, rows: NDArray, labels: NDArray
 ) -> None:

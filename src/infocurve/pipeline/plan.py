@@ -16,7 +16,7 @@ from infocurve.models.kinds import Model, Pretrained
 from infocurve.own_code import check_reference
 from infocurve.pipeline import jobs
 from infocurve.pipeline.freshness import Record
-from infocurve.training.blocks import AnyModule, ClassifierBlock, StudentBlock, back_ends
+from infocurve.training.blocks import ClassifierBlock, StudentBlock, back_ends
 from infocurve.training.noise import Matrix, Noise, Symmetric
 
 # A group of experiments is aggregated into one folder. Each experiment is also a group, as is each sweep.
@@ -275,7 +275,7 @@ class Plan:
     def _folders(self, name: str) -> Iterator[str]:
         """Block b holds seeds [bS, (b + 1)S) and is named by them, so more seeds leave full blocks alone."""
         experiment = self.config.experiments[name]
-        alone = name in self.classifiers and AnyModule() in self.classifier_block(name, "0", "0-0").back_ends
+        alone = name in self.classifiers and self.classifier_block(name, "0", "0-0").trains_alone
         size = 1 if alone else self.settings.seeds_per_job
         levels = (
             [f"{folder}/" for folder in experiment.levels] if isinstance(experiment, Classification) else [""]

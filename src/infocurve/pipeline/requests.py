@@ -16,7 +16,7 @@ from infocurve.pipeline import jobs
 from infocurve.pipeline.plan import Plan
 from infocurve.pipeline.sizes import Extent, Network, extent_of, network_of
 from infocurve.schedule import logged_steps, spaced
-from infocurve.training.blocks import LOOK_RATIO, AnyModule, ClassifierBlock, StudentBlock
+from infocurve.training.blocks import LOOK_RATIO, ClassifierBlock, StudentBlock
 
 _START_MINUTES, _MARGIN = 10, 3
 # A process with its libraries. CUDA's own take 1 to 2 GB more, and `auto` may or may not find a GPU.
@@ -135,7 +135,7 @@ class Requests:
         memory: float = _inputs(extent) + 4 * batch * extent.values + 10 * runs * extent.train
         memory += 4 * kept + logged * extent.test * (4 * runs + 60)
         if not self._on_gpu:
-            copies = 2 if AnyModule() in block.back_ends else 1
+            copies = 2 if block.trains_alone else 1
             memory += 4 * runs * (8 * network.weights + copies * max(batch, 64) * network.activations)
         if block.audit:
             looks = len(spaced(steps, LOOK_RATIO))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol
 from pydantic import Field
 
 from infocurve.data.kinds import Teachers
-from infocurve.models.kinds import Architecture, Mlp, Model, Student
+from infocurve.models.kinds import Architecture, LeNet, Mlp, Model, Student
 from infocurve.section import Section
 from infocurve.training.noise import Noise
 from infocurve.training.recipe import Descent, Recipe
@@ -79,6 +79,27 @@ class CompiledLoops(Section):
         return CompiledEnsemble(members, inputs, recipe) if suited else None
 
 
+class CompiledLeNet(Section):
+    """The general back end, with LeNet-5's convolutions as compiled loops, on a CPU."""
+
+    kind: Literal["lenet"] = "lenet"
+
+    def supports(self, model: Architecture, recipe: Recipe) -> bool:
+        return isinstance(model, LeNet) and recipe.precision == "float32"
+
+    def start(
+        self, members: Sequence["nn.Module"], inputs: "Inputs", recipe: Recipe, task: "Task"
+    ) -> Networks | None:
+        import torch
+
+        from infocurve.models.compiled_lenet import FusedLeNet
+
+        (module,) = members
+        if inputs.device.type == "cpu" and inputs.dtype == torch.float32:
+            module = FusedLeNet(*module.children())
+        return AnyModule().start([module], inputs, recipe, task)
+
+
 class AnyModule(Section):
     """One `nn.Module`, with autograd and `torch.optim`."""
 
@@ -96,12 +117,12 @@ class AnyModule(Section):
         return Single(module, inputs, recipe, task)
 
 
-BackEnd = Annotated[CompiledLoops | StackedWeights | AnyModule, Field(discriminator="kind")]
+BackEnd = Annotated[CompiledLoops | StackedWeights | CompiledLeNet | AnyModule, Field(discriminator="kind")]
 
 
 def back_ends(model: Architecture, recipe: Recipe) -> list[BackEnd]:
     """Those to try, fastest first. One's `start` may still decline a net's size or a device."""
-    fast: list[BackEnd] = [CompiledLoops(), StackedWeights()]
+    fast: list[BackEnd] = [CompiledLoops(), StackedWeights(), CompiledLeNet()]
     return [each for each in fast if each.supports(model, recipe)] or [AnyModule()]
 
 
@@ -121,6 +142,11 @@ class ClassifierBlock(Block):
     snapshots: int  # at how many of the logged steps the weights are kept
     back_ends: list[BackEnd]
     audit: bool = False  # whether the training set's scores are kept
+
+    @property
+    def trains_alone(self) -> bool:
+        """Whether its back end takes one run at a time."""
+        return self.back_ends[-1].kind in ("lenet", "module")
 
 
 class StudentBlock(Block):
