@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: figures report test acceptance lint bench gpu-check
+.PHONY: figures report test acceptance lint docs bench gpu-check
 
 figures: .venv/installed
 	$(BIN)/snakemake --cores 8 all_figures
@@ -22,6 +22,9 @@ lint: .venv/installed-lint
 	$(BIN)/snakefmt --check Snakefile rules
 	$(BIN)/snakemake --lint
 	$(BIN)/mypy
+
+docs: .venv/installed-docs
+	$(BIN)/mkdocs build
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from infocurve.models.lenet import lenet5
 
 import infocurve
+from infocurve.models.convolutional import lenet5
 
 # Linux's own count: getrusage would report the peak of the process that started this one.
 AUDIT = """

@@ -8,7 +8,7 @@ from torch.func import functional_call, stack_module_state, vmap
 from torch.nn.functional import cross_entropy
 
 from benchmarks.blocks import classifier_block
-from benchmarks.harness import CPU, REPEATS, Case
+from benchmarks.harness import CPU, Case
 from infocurve.data.synthetic import spirals
 from infocurve.training.classifiers import Classifiers
 from infocurve.training.inputs import batch_order
@@ -26,7 +26,7 @@ def cases(device: torch.device = CPU, small: bool = False) -> Iterator[Case]:
     x, y = torch.from_numpy(dataset.x_train).to(device), torch.from_numpy(dataset.y_train).to(device)
 
     # Building the models is left out of every contender's time.
-    learners = [Classifiers(block, dataset, device) for _ in range(2 * REPEATS)]
+    learners = [Classifiers(block, dataset, device) for _ in range(2 * Case.repeats)]
     untrained = [[block.model.build(run, (2,), 3).to(device) for run in range(runs)] for _ in learners]
 
     def ours() -> Tensor:

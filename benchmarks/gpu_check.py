@@ -11,9 +11,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -151,9 +152,48 @@ def curvature_checks(folder: Path) -> Iterator[Check]:
 
 
 def curvature_calls(folder: Path) -> dict[str, Callable[..., object]]:
+    def preconditioned(model: nn.Module, loss_fn: nn.Module, data: tuple[Tensor, Tensor]) -> Tensor:
+        adam = torch.optim.Adam(model.parameters(), eps=1e-3)
+        loss_fn(model(data[0]), data[1]).backward()
+        adam.step()
+        return curvature.spectrum(model, loss_fn, data, preconditioner=adam).values
+
+    def layers(*problem: Any) -> Tensor:
+        return torch.cat([each.values for each in curvature.layer_spectra(*problem).values()])
+
+    def tracked(*problem: Any) -> list[float]:
+        log = Path(tempfile.mkdtemp(dir=folder), "log.parquet")
+        tracker = curvature.Tracker(log, *problem, trace=True, layers=True)
+        for step in range(2):
+            tracker.record(step)
+        return pd.read_parquet(log)["value"].tolist()
+
+    def stopping(model: nn.Module, _: nn.Module, data: tuple[Tensor, Tensor]) -> list[float]:
+        rules = (
+            curvature.StoppingRule(model, data, noise=0.2, classes=4),
+            curvature.StoppingRule(model, data, noise="estimate"),
+        )
+        return [rule.should_stop(0) + rule.losses[0] for rule in rules]
+
+    def on_the_operator(function: Callable[..., Any], **options: Any) -> Callable[..., object]:
+        return lambda *problem: function(curvature.operator(*problem), **options).value
+
+    few = {"probes": 3, "steps": 20}
     return {
-        "spectrum": lambda *problem: curvature.spectrum(*problem).values,
-        "spectrum, Fisher": lambda *problem: curvature.spectrum(*problem, matrix="fisher").values,
+        **{
+            f"spectrum, {matrix}": lambda *problem, matrix=matrix: (
+                curvature.spectrum(*problem, matrix=matrix).values
+            )
+            for matrix in ("hessian", "fisher", "empirical_fisher")
+        },
+        "spectrum, preconditioned": preconditioned,
+        "layer_spectra": layers,
+        "operator": lambda *problem: curvature.operator(*problem).to_scipy() @ np.ones(142),
+        "trace": on_the_operator(curvature.trace, products=30),
+        "density": on_the_operator(curvature.density, at=np.linspace(-1, 2, 9), width=0.5, **few),
+        "log_determinant": on_the_operator(curvature.log_determinant, delta=1.0, **few),
+        "Tracker": tracked,
+        "StoppingRule": stopping,
     }
 
 
@@ -199,7 +239,7 @@ def check(device: torch.device, small: bool = False) -> bool:
         row
         for case in cases
         if case.name != "tracking"
-        for row in measure(case, 1 if small else 3, time.perf_counter)
+        for row in measure(replace(case, repeats=1 if small else 3, clock=time.perf_counter))
     ]
     print(pd.DataFrame(rows).to_string(index=False, float_format="{:.3g}".format))
     print(f"{time.perf_counter() - started:.0f} s in all.")

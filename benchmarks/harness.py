@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 
-REPEATS = 5
 CPU = torch.device("cpu")
 
 
@@ -19,24 +18,24 @@ class Case:
     ours: Callable[[], Any]
     peers: dict[str, Callable[[], Any]]
     agree: Callable[[Any, Any], None]  # raises if our result and a peer's differ
+    repeats: int = 5  # a median drops the warming up
+    clock: Callable[[], float] = time.process_time  # which other work disturbs least
 
 
 def measure_module(name: str) -> list[dict[str, Any]]:
     return [row for case in import_module(f"benchmarks.{name}").cases() for row in measure(case)]
 
 
-def measure(
-    case: Case, repeats: int = REPEATS, clock: Callable[[], float] = time.process_time
-) -> Iterator[dict[str, Any]]:
-    """A row for each peer. Other work disturbs CPU time least, and a median drops the warming up."""
+def measure(case: Case) -> Iterator[dict[str, Any]]:
+    """A row for each peer."""
     contenders = {"ours": case.ours, **case.peers}
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(repeats):
+    for _ in range(case.repeats):
         results = {}
         for name, contender in contenders.items():
-            started = clock()
+            started = case.clock()
             results[name] = contender()
-            seconds[name].append(clock() - started)
+            seconds[name].append(case.clock() - started)
         for name in case.peers:
             case.agree(results["ours"], results[name])
     ours = seconds.pop("ours")

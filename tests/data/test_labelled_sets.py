@@ -10,6 +10,7 @@ from scipy import stats
 
 from infocurve.data.dataset import Dataset
 from infocurve.data.images import own_images
+from infocurve.data.kinds import Images
 from infocurve.data.published import published
 from infocurve.data.sources import own_files, published_files
 from infocurve.data.split import Selection, split
@@ -147,3 +148,11 @@ def test_a_damaged_data_set_is_named(tmp_path):
     (tmp_path / "data.npz").write_bytes((tmp_path / "data.npz").read_bytes()[:500])
     with pytest.raises(InputError, match=r"data\.npz is damaged"):
         Dataset.load(tmp_path / "data.npz")
+
+
+@pytest.mark.parametrize("key", [{"size": 64}, {"test_share": 0.5}], ids=lambda key: min(key))
+def test_a_setting_that_arrays_ignore_is_named(tmp_path, key):
+    for part in "train", "test":
+        np.savez(tmp_path / part, x=np.zeros((4, 8, 8), np.uint8), y=np.arange(4) % 2)
+    with pytest.warns(UserWarning, match=f"data.{min(key)} does nothing"):
+        Images(kind="images", path=tmp_path, **key).load(own_files(tmp_path))

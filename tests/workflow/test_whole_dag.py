@@ -150,5 +150,5 @@ def test_a_mistake_in_the_config_stops_everything_with_one_line(new_checkout):
 
 def test_planning_imports_no_torch(new_checkout):
     printed = new_checkout(PYTHONPROFILEIMPORTTIME="1").run("report", "--dry-run", "--quiet", "all")
-    assert "infocurve.pipeline.specs" in printed
+    assert "infocurve.pipeline.plan" in printed
     assert " torch\n" not in printed

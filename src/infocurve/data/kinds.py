@@ -3,6 +3,7 @@
 The planner imports this module, so each kind imports its reader only when it is loaded.
 """
 
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
@@ -101,7 +102,15 @@ class Images(Stored):
         from infocurve.data.images import own_images
 
         chosen = Selection(self.train, self.test, self.holdout)
-        return own_images(self.path, files, self.size, self.channels, self.test_share, chosen)
+        dataset = own_images(self.path, files, self.size, self.channels, self.test_share, chosen)
+        given = self.model_dump(exclude_defaults=True)
+        if "size" in given and (shape := dataset.x_train.shape[2:]) != (self.size, self.size):
+            warnings.warn(
+                f"data.size does nothing to arrays: those in {self.path} stay {shape}.", stacklevel=1
+            )
+        if "test_share" in given and dataset.source_rows[1]:
+            warnings.warn(f"data.test_share does nothing, since {self.path} has a test part.", stacklevel=1)
+        return dataset
 
 
 class Arrays(Stored):

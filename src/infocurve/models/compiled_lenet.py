@@ -98,7 +98,9 @@ def _if_greater(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> _Code
 
 
 @cached
-def _forward(out: NDArray, winners: NDArray, x: NDArray, taps: NDArray, weight: NDArray, bias: NDArray) -> None:
+def _forward(
+    out: NDArray, winners: NDArray, x: NDArray, taps: NDArray, weight: NDArray, bias: NDArray
+) -> None:
     """Fill `out` (images, rows, columns, filters) with each window's maximum, and `winners` with its place.
 
     `x` is (images, height, width, channels). A place is an offset into it from the window's corner, and so is
@@ -136,7 +138,9 @@ def _forward(out: NDArray, winners: NDArray, x: NDArray, taps: NDArray, weight: 
 
 
 @cached
-def _backward(by_weight: NDArray, by_x: NDArray, delta: NDArray, winners: NDArray, x: NDArray, weight: NDArray) -> None:
+def _backward(
+    by_weight: NDArray, by_x: NDArray, delta: NDArray, winners: NDArray, x: NDArray, weight: NDArray
+) -> None:
     """Add the gradients to `by_weight` and, unless it is empty, to `by_x`.
 
     `weight` and `by_weight` are (filters, 5, a kernel's row padded with 0 to whole vectors). So the last
@@ -192,7 +196,10 @@ class _ConvolveAndPool(torch.autograd.Function):
         (padded, weight, winners), margin = ctx.saved_tensors, ctx.margin
         _, height, width, channels = padded.shape
         rows = pad(weight.flatten(2), (0, -_SIDE * channels % _LANES)).contiguous()
-        by_rows, by_x = torch.zeros_like(rows), torch.zeros_like(padded if ctx.needs_input_grad[0] else padded[:0])
+        by_rows, by_x = (
+            torch.zeros_like(rows),
+            torch.zeros_like(padded if ctx.needs_input_grad[0] else padded[:0]),
+        )
         _backward(*_arrays(by_rows, by_x, delta.contiguous(), winners, padded, rows))
         return (
             by_x[:-1, margin : height - margin, margin : width - margin] if len(by_x) else None,
@@ -213,7 +220,9 @@ class FusedLeNet(nn.Sequential):
         layers: list[Any] = list(self)
         x = x.permute(0, 2, 3, 1)
         for convolution, _, activation in layers[:3], layers[3:6]:
-            x = activation(_ConvolveAndPool.apply(x, convolution.weight, convolution.bias, convolution.padding[0]))
+            x = activation(
+                _ConvolveAndPool.apply(x, convolution.weight, convolution.bias, convolution.padding[0])
+            )
         x = x.permute(0, 3, 1, 2)
         for layer in layers[6:]:
             x = layer(x)
