@@ -67,7 +67,7 @@ def _combine(out: NDArray, start: Any, weights: NDArray, tile: NDArray) -> None:
 
 
 @_inlined
-def apply_layer(out: NDArray, weight: NDArray, bias: NDArray, activation: int, tile: NDArray) -> None:
+def _apply_layer(out: NDArray, weight: NDArray, bias: NDArray, activation: int, tile: NDArray) -> None:
     """out = activation(weight @ tile + bias)."""
     for unit in range(len(weight)):
         z = out[unit]
@@ -150,7 +150,7 @@ def _around(units: NDArray, layer: NDArray) -> tuple[NDArray, NDArray]:
     return units[first - layer["inputs"] : first], units[first : first + layer["outputs"]]
 
 
-def cached(function: Callable[..., None]) -> Any:
+def cached(function: Callable[..., Any]) -> Any:
     try:
         return numba.njit(cache=True, **OPTIONS)(function)
     except RuntimeError:  # neither the package's folder nor the home folder can be written
@@ -178,7 +178,7 @@ def cross_entropy_gradient(
                     units[feature, n] = x[examples[n], feature] if n < len(examples) else _0
             for layer in layers:
                 (weight, bias), (below, above) = _own(parameters, layer, run), _around(units, layer)
-                apply_layer(above, weight, bias, layer["activation"], below)
+                _apply_layer(above, weight, bias, layer["activation"], below)
             logits, delta = _around(units, last)[1], _around(deltas, last)[1]
             _softmax_less_one_hot(delta, logits, labels[run, start : start + _BATCH], scratch)
             for depth in range(len(layers) - 1, -1, -1):

@@ -2,99 +2,20 @@
 
 PyTorch's kernels are made for many channels, and can't know that pooling leaves three gradients in four at 0.
 Here a pooling window's four sums never leave their registers, and the backward pass visits only its winner.
-
-Numba's cache on disk notices changes to this file only, so the cached functions call nothing from another.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, models, register_model
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.nn.functional import pad
 
 from infocurve.models.compiled import cached
+from infocurve.models.vectors import LANES, add_product, constant, if_greater, load, spread, store
 
 _SIDE = 5  # of a kernel
-_LANES = 8
-_VECTOR = ir.VectorType(ir.FloatType(), _LANES)
-
-
-class _VectorType(types.Type):
-    """Eight float32 in one register. Left to itself, the compiler keeps running sums in memory."""
-
-
-@register_model(_VectorType)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: _VectorType) -> None:
-        super().__init__(manager, kind, _VECTOR)
-
-
-_vector = _VectorType("infocurve_vector")
-_Code = tuple[Any, Callable[..., Any]]  # a signature, and what writes its instructions
-
-
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, kind: ir.Type) -> Any:
-    """Of element number `arguments[1]` in the contiguous array `arguments[0]`, whatever its shape."""
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    return builder.bitcast(builder.gep(data, [arguments[1]]), kind.as_pointer())
-
-
-def _in_every_lane(builder: Any, number: Any) -> Any:
-    first = builder.insert_element(_VECTOR(None), number, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), _LANES)(None))
-
-
-@intrinsic
-def _load(typing: Any, array: Any, at: Any) -> _Code:
-    def code(context: Any, builder: Any, *call: Any) -> Any:
-        return builder.load(_address(context, builder, *call, _VECTOR), align=4)
-
-    return _vector(array, types.intp), code
-
-
-@intrinsic
-def _spread(typing: Any, array: Any, at: Any) -> _Code:
-    """One element, in every lane."""
-
-    def code(context: Any, builder: Any, *call: Any) -> Any:
-        return _in_every_lane(builder, builder.load(_address(context, builder, *call, _VECTOR.element)))
-
-    return _vector(array, types.intp), code
-
-
-@intrinsic
-def _constant(typing: Any, number: Any) -> _Code:
-    return _vector(types.float32), lambda context, builder, _, given: _in_every_lane(builder, given[0])
-
-
-@intrinsic
-def _store(typing: Any, array: Any, at: Any, vector: Any) -> _Code:
-    def code(context: Any, builder: Any, signature: Any, given: Any) -> None:
-        builder.store(given[2], _address(context, builder, signature, given, _VECTOR), align=4)
-
-    return types.void(array, types.intp, _vector), code
-
-
-@intrinsic
-def _add_product(typing: Any, total: Any, a: Any, b: Any) -> _Code:
-    def code(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        return builder.fadd(given[0], builder.fmul(*given[1:], flags=["contract"]), flags=["contract"])
-
-    return _vector(_vector, _vector, _vector), code
-
-
-@intrinsic
-def _if_greater(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> _Code:
-    def code(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        return builder.select(builder.fcmp_unordered(">", *given[:2]), *given[2:])
-
-    return _vector(*[_vector] * 4), code
 
 
 @cached
@@ -115,26 +36,26 @@ def _forward(
             for column in range(columns):
                 one = (first * x.shape[1] + 2 * row) * down + 2 * column * right
                 two = one + (second - first) * x.shape[1] * down
-                for group in range(0, filters, _LANES):
-                    a = b = c = d = e = f = g = h = _load(bias, group)
+                for group in range(0, filters, LANES):
+                    a = b = c = d = e = f = g = h = load(bias, group)
                     for tap in range(len(taps)):
-                        w, i, j = _load(weight, tap * filters + group), one + taps[tap], two + taps[tap]
-                        a = _add_product(a, w, _spread(x, i))
-                        b = _add_product(b, w, _spread(x, i + right))
-                        c = _add_product(c, w, _spread(x, i + down))
-                        d = _add_product(d, w, _spread(x, i + down + right))
-                        e = _add_product(e, w, _spread(x, j))
-                        f = _add_product(f, w, _spread(x, j + right))
-                        g = _add_product(g, w, _spread(x, j + down))
-                        h = _add_product(h, w, _spread(x, j + down + right))
+                        w, i, j = load(weight, tap * filters + group), one + taps[tap], two + taps[tap]
+                        a = add_product(a, w, spread(x, i))
+                        b = add_product(b, w, spread(x, i + right))
+                        c = add_product(c, w, spread(x, i + down))
+                        d = add_product(d, w, spread(x, i + down + right))
+                        e = add_product(e, w, spread(x, j))
+                        f = add_product(f, w, spread(x, j + right))
+                        g = add_product(g, w, spread(x, j + down))
+                        h = add_product(h, w, spread(x, j + down + right))
                     for image, top, others in (first, a, (b, c, d)), (second, e, (f, g, h)):
-                        winner = _constant(0)
+                        winner = constant(0)
                         for other, place in zip(others, (right, down, down + right)):  # noqa: B905
-                            winner = _if_greater(other, top, _constant(place), winner)
-                            top = _if_greater(other, top, other, top)
+                            winner = if_greater(other, top, constant(place), winner)
+                            top = if_greater(other, top, other, top)
                         at = ((image * rows + row) * columns + column) * filters + group
-                        _store(out, at, top)
-                        _store(winners, at, winner)
+                        store(out, at, top)
+                        store(winners, at, winner)
 
 
 @cached
@@ -151,26 +72,26 @@ def _backward(
     down = x.shape[2] * right
     for image in range(images):
         for unit in range(filters):
-            for part in range(0, span, _LANES):
+            for part in range(0, span, LANES):
                 at = unit * _SIDE * span + part
-                a, b, c = _load(by_weight, at), _load(by_weight, at + span), _load(by_weight, at + 2 * span)
-                d, e = _load(by_weight, at + 3 * span), _load(by_weight, at + 4 * span)
+                a, b, c = load(by_weight, at), load(by_weight, at + span), load(by_weight, at + 2 * span)
+                d, e = load(by_weight, at + 3 * span), load(by_weight, at + 4 * span)
                 for row in range(rows):
                     for column in range(columns):
-                        slope = _constant(delta[image, row, column, unit])
+                        slope = constant(delta[image, row, column, unit])
                         i = (image * x.shape[1] + 2 * row) * down + 2 * column * right + part
                         i += int(winners[image, row, column, unit])
-                        a = _add_product(a, slope, _load(x, i))
-                        b = _add_product(b, slope, _load(x, i + down))
-                        c = _add_product(c, slope, _load(x, i + 2 * down))
-                        d = _add_product(d, slope, _load(x, i + 3 * down))
-                        e = _add_product(e, slope, _load(x, i + 4 * down))
+                        a = add_product(a, slope, load(x, i))
+                        b = add_product(b, slope, load(x, i + down))
+                        c = add_product(c, slope, load(x, i + 2 * down))
+                        d = add_product(d, slope, load(x, i + 3 * down))
+                        e = add_product(e, slope, load(x, i + 4 * down))
                         if len(by_x):
                             for line in range(_SIDE):
-                                w, j = _load(weight, at + line * span), i + line * down
-                                _store(by_x, j, _add_product(_load(by_x, j), slope, w))
+                                w, j = load(weight, at + line * span), i + line * down
+                                store(by_x, j, add_product(load(by_x, j), slope, w))
                 for line, total in enumerate((a, b, c, d, e)):
-                    _store(by_weight, at + line * span, total)
+                    store(by_weight, at + line * span, total)
 
 
 class _ConvolveAndPool(torch.autograd.Function):
@@ -181,7 +102,7 @@ class _ConvolveAndPool(torch.autograd.Function):
         filters, channels = weight.shape[:2]
         padded = pad(x, (0, 0, margin, margin, margin, margin, 0, 1)).contiguous()  # a spare image: room
         _, height, width, _ = padded.shape
-        weight, unused = weight.permute(0, 2, 3, 1), -filters % _LANES
+        weight, unused = weight.permute(0, 2, 3, 1), -filters % LANES
         taps = torch.arange(_SIDE)[:, None] * width * channels + torch.arange(_SIDE * channels)
         out, winners = x.new_empty(2, len(x), height // 2 - 2, width // 2 - 2, filters + unused)
         weights = (pad(part, (0, unused)).contiguous() for part in (weight.flatten(1).T, bias))
@@ -195,7 +116,7 @@ class _ConvolveAndPool(torch.autograd.Function):
     def backward(ctx: Any, delta: Tensor) -> tuple[Tensor | None, Tensor, Tensor, None]:
         (padded, weight, winners), margin = ctx.saved_tensors, ctx.margin
         _, height, width, channels = padded.shape
-        rows = pad(weight.flatten(2), (0, -_SIDE * channels % _LANES)).contiguous()
+        rows = pad(weight.flatten(2), (0, -_SIDE * channels % LANES)).contiguous()
         by_rows, by_x = (
             torch.zeros_like(rows),
             torch.zeros_like(padded if ctx.needs_input_grad[0] else padded[:0]),

@@ -1,37 +1,126 @@
-"""A student's outputs from its first layer's two tables, as loops compiled for the CPU."""
+"""A student's outputs from its first layer's two tables, as loops compiled for the CPU.
+
+Examples go through in *tiles* (units, _TILE). A sigmoid unit's row holds 1 + e⁻ᶻ, and the next layer divides
+as it reads: the divider then works while the multipliers do.
+"""
+
+import math
+from typing import Any
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from infocurve.models.compiled import LINEAR, OPTIONS, SIGMOID, apply_layer
+from infocurve.models.compiled import cached
+from infocurve.models.vectors import (
+    LANES,
+    add_product,
+    constant,
+    divide,
+    if_greater,
+    into_exponent,
+    load,
+    spread,
+    store,
+)
 
-_TILE = 256  # the fewest inputs that a teacher has
+_TILE = 128
+_GROUP = 12  # units whose sums are in registers at once
+# 2ʳ for |r| ≤ ½, to within a rounding: the polynomial through Chebyshev's points, highest power first.
+_POINTS = np.polynomial.chebyshev.chebpts1(6) / 2
+_SERIES = tuple(np.polyfit(_POINTS, 2**_POINTS, 5).astype(np.float32))
+# Adding this rounds to a whole number, and leaves it in the low bits as an exponent is stored.
+_ROUNDER = 1.5 * 2**23 + 127
+
+_inlined = numba.njit(forceinline=True)
 
 
-@numba.njit(**OPTIONS)
-def outputs_from_factors(high: NDArray, low: NDArray, layers: tuple[tuple[NDArray, NDArray], ...]) -> NDArray:
-    """(high rows, low rows): the first layer is 1 / (1 + high · low), and `layers` are those that follow.
+def packed(layers: list[tuple[NDArray, NDArray]]) -> tuple[NDArray, NDArray]:
+    """(layers, 1 + inputs, units) with the biases first and 0 to spare; and each layer's (units, inputs).
+
+    The sigmoid layers are scaled by −1 / ln 2, so that their sums are the powers of 2 that make e⁻ᶻ.
+    """
+    shapes = np.array([weight.shape for weight, _ in layers])
+    units, inputs = shapes.max(axis=0)
+    table = np.zeros((len(layers), 1 + inputs, units + -units % _GROUP), np.float32)
+    for own, (weight, bias) in zip(table, layers, strict=True):
+        own[: 1 + weight.shape[1], : len(weight)] = np.hstack([bias, weight]).T
+    table[:-1] *= -1 / math.log(2)
+    return table, shapes
+
+
+@_inlined
+def _one_plus_power_of_two(x: Any) -> Any:
+    one, least, most = constant(1), constant(-126), constant(126)
+    x = if_greater(x, least, x, least)
+    x = if_greater(x, most, add_product(most, x, constant(0)), x)  # NaN stays
+    shifted = add_product(constant(_ROUNDER), x, one)
+    rest = add_product(x, add_product(constant(-_ROUNDER), shifted, one), constant(-1))
+    series = constant(_SERIES[0])
+    for coefficient in _SERIES[1:]:
+        series = add_product(constant(coefficient), series, rest)
+    return add_product(one, series, into_exponent(shifted))
+
+
+@_inlined
+def _four(table: NDArray, at: int) -> tuple[Any, Any, Any, Any]:
+    return spread(table, at), spread(table, at + 1), spread(table, at + 2), spread(table, at + 3)
+
+
+@_inlined
+def _add_four(sums: Any, x: Any, table: NDArray, at: int) -> tuple[Any, Any, Any, Any]:
+    (a, b, c, d), (p, q, r, s) = sums, _four(table, at)
+    return add_product(a, p, x), add_product(b, q, x), add_product(c, r, x), add_product(d, s, x)
+
+
+@_inlined
+def _sums(out: NDArray, tile: NDArray, table: NDArray, units: int, inputs: int) -> None:
+    for first in range(0, units, _GROUP):
+        for n in range(0, _TILE, LANES):
+            a, b, c = _four(table, first), _four(table, first + 4), _four(table, first + 8)
+            for i in range(inputs):
+                x, at = divide(constant(1), load(tile, i * _TILE + n)), (1 + i) * table.shape[1] + first
+                a, b = _add_four(a, x, table, at), _add_four(b, x, table, at + 4)
+                c = _add_four(c, x, table, at + 8)
+            for unit in range(4):
+                store(out, (first + unit) * _TILE + n, a[unit])
+                store(out, (first + unit + 4) * _TILE + n, b[unit])
+                store(out, (first + unit + 8) * _TILE + n, c[unit])
+
+
+@_inlined
+def _through(out: NDArray, tiles: NDArray, table: NDArray, shapes: NDArray) -> None:
+    """Fill `out` with the outputs for `tiles[0]`. The other tile is scratch."""
+    last = len(shapes) - 1
+    for depth in range(last):
+        below, above, (units, inputs) = tiles[depth % 2], tiles[1 - depth % 2], shapes[depth]
+        _sums(above, below, table[depth], units, inputs)
+        for at in range(0, units * _TILE, LANES):
+            store(above, at, _one_plus_power_of_two(load(above, at)))
+    below, weights = tiles[last % 2], table[last]
+    for n in range(0, _TILE, LANES):
+        total = spread(weights, 0)
+        for i in range(shapes[last, 1]):
+            weight = spread(weights, (1 + i) * weights.shape[1])
+            total = add_product(total, divide(weight, load(below, i * _TILE + n)), constant(1))
+        store(out, n, total)
+
+
+@cached
+def outputs_from_factors(high: NDArray, low: NDArray, table: NDArray, shapes: NDArray) -> NDArray:
+    """(high rows, low rows): the first layer is 1 / (1 + high · low), and the `packed` layers follow it.
 
     `high` is (units, high rows), and `low` is (units, low rows), which _TILE divides.
     """
-    widest = len(high)
-    for weight, _ in layers:
-        widest = max(widest, len(weight))
-    below, above = np.empty((widest, _TILE), np.float32), np.empty((widest, _TILE), np.float32)
-    outputs, one = np.empty((high.shape[1], low.shape[1]), np.float32), np.float32(1)
+    tiles = np.empty((2, max(table.shape[1:]), _TILE), np.float32)
+    outputs = np.empty((high.shape[1], low.shape[1]), np.float32)
     for start in range(0, low.shape[1], _TILE):
         factors = low[:, start : start + _TILE].copy()
         for row in range(high.shape[1]):
             for unit in range(len(high)):
-                factor = high[unit, row]
-                for n in range(_TILE):
-                    below[unit, n] = one / (one + factor * factors[unit, n])
-            for depth, (weight, bias) in enumerate(layers):
-                activation = SIGMOID if depth < len(layers) - 1 else LINEAR
-                apply_layer(above, weight, bias, activation, below[: weight.shape[1]])
-                below, above = above, below
-            finished = outputs[row, start : start + _TILE]
-            for n in range(_TILE):
-                finished[n] = below[0, n]
+                factor = constant(high[unit, row])
+                for n in range(_TILE // LANES):
+                    at = unit * _TILE + n * LANES
+                    store(tiles, at, add_product(constant(1), factor, load(factors, at)))
+            _through(outputs[row, start:], tiles, table, shapes)
     return outputs

@@ -67,10 +67,10 @@ class Student:
         return self._from_first_layer(products.reciprocal_().flatten(1))
 
     def _compiled(self, high: Tensor, low: Tensor) -> Tensor:
-        from infocurve.studies.curvature.compiled_outputs import outputs_from_factors
+        from infocurve.studies.curvature.compiled_outputs import outputs_from_factors, packed
 
-        layers = tuple((weight.numpy(), bias.numpy().ravel()) for weight, bias in self.layers[1:])
-        return torch.from_numpy(outputs_from_factors(high.numpy(), low.numpy(), layers)).flatten()
+        layers = packed([(weight.numpy(), bias.numpy()) for weight, bias in self.layers[1:]])
+        return torch.from_numpy(outputs_from_factors(high.numpy(), low.numpy(), *layers)).flatten()
 
     def _from_first_layer(self, x: Tensor) -> Tensor:
         for weight, bias in self.layers[1:-1]:
