@@ -23,6 +23,7 @@ templates:
     training: {optimizer: adam, batch_size: 128, rate: 0.1, min_rate: 0.01, epochs: 40, log_ratio: 1.2}
     runs: 100
     converged_below: 0.05
+  spirals_variant: {extends: spirals, noise: [0, 0.1, 0.2, 0.4]}
   underfit:
     extends: spirals
     converged_below: null
@@ -34,6 +35,7 @@ templates:
     model: {hidden: [100]}
     training: {epochs: 10000}
     converged_below: null
+  overfit_variant: {extends: overfit, data: {train: 200}, noise: [0.1]}
   mnist:
     data: {kind: mnist}
     model: {kind: lenet5, activation: relu}
@@ -138,10 +140,10 @@ experiments:
   injection: {target: all_figures, extends: injection}
 
   # The information plane: the claims' controls and variants.
-  spirals_glorot: {target: report, extends: spirals_tanh, model: {init: glorot}}
-  spirals_he: {target: report, extends: spirals_tanh, model: {init: he}}
+  spirals_glorot: {target: report, extends: spirals_variant, model: {init: glorot}}
+  spirals_he: {target: report, extends: spirals_variant, model: {init: he}}
   spirals_slow: {target: report, extends: spirals, training: {rate: 0.01, min_rate: 0.001}}
-  spirals_sgd: {target: report, extends: spirals_tanh, training: {optimizer: sgd, min_rate: 0.1}}
+  spirals_sgd: {target: report, extends: spirals_variant, training: {optimizer: sgd, min_rate: 0.1}}
   mnist_sgd: {target: report, extends: mnist, training: {optimizer: sgd, rate: 0.1, min_rate: 0.1}}
   # Table 1's sigmoid and ReLU spirals rarely converge. Is it the initialisation, or the rate?
   spirals_sigmoid_glorot: {target: report, extends: spirals_sigmoid, model: {init: glorot}}
@@ -155,10 +157,10 @@ experiments:
   spirals_l1_glorot: {target: report, extends: underfit_variant, model: {init: glorot}}
   spirals_l1_he: {target: report, extends: underfit_variant, model: {init: he}}
   spirals_l1_sgd: {target: report, extends: underfit_variant, training: {optimizer: sgd, min_rate: 0.1}}
-  spirals_wide_glorot: {target: report, extends: spirals_wide_200, model: {init: glorot}}
-  spirals_wide_he: {target: report, extends: spirals_wide_200, model: {init: he}}
-  spirals_wide_sgd: {target: report, extends: spirals_wide_200, training: {optimizer: sgd, min_rate: 0.1}}
-  spirals_wide_l1: {target: report, extends: spirals_wide_200, sweep: {training.l1: [0.003, 0.01]}}
+  spirals_wide_glorot: {target: report, extends: overfit_variant, model: {init: glorot}}
+  spirals_wide_he: {target: report, extends: overfit_variant, model: {init: he}}
+  spirals_wide_sgd: {target: report, extends: overfit_variant, training: {optimizer: sgd, min_rate: 0.1}}
+  spirals_wide_l1: {target: report, extends: overfit_variant, sweep: {training.l1: [0.003, 0.01]}}
 
   # Curvature: the claims' controls and variants.
   teacher_many: {target: report, extends: student_variant, training: {snapshot_every: 10}, curvature: null}

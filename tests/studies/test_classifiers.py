@@ -32,7 +32,8 @@ def run(job, files):
 
 
 def train(folder, **settings):
-    names = ["predictions", "losses", "weights", "transitions", "trajectory", "confusions", "eigenvalues"]
+    names = ["predictions", "losses", "weights", "transitions", "scores", "changes"]
+    names += ["trajectory", "confusions", "eigenvalues"]
     files = {name: folder / f"{name}.parquet" for name in names} | {"data": folder / "data.npz"}
     DATASET.save(files["data"])
     block = classifier_block("2-2" if settings else "2-3", 0.3, **SETTINGS | settings)

@@ -32,7 +32,7 @@ def folder(tmp_path_factory):
             points.append(pd.DataFrame(keys | values | {"converged": [True, True, False]}))
     folder = tmp_path_factory.mktemp("tables")
     tables = {"experiments": pd.DataFrame(experiments), "trajectories": pd.concat(points)}
-    write_tables(Aggregates(tables, alpha=0.85), folder, {})
+    write_tables(Aggregates(tables, alpha=0.85), folder)
     return folder
 
 

@@ -47,7 +47,7 @@ def run(learner):
 def test_classifiers_stay_on_their_device(experiment, seeds, dataset):
     training = {"epochs": 2, "l1": 1e-3, "validation": 0.2}
     model = {"depth": 7} if "densenet" in experiment else {}
-    block = classifier_block(seeds, 0.2, extends=experiment, training=training, model=model)
+    block = classifier_block(seeds, 0.2, extends=experiment, training=training, model=model, audit=False)
     run(Classifiers(block, dataset(), META))
 
 

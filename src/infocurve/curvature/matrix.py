@@ -86,6 +86,8 @@ class Operator:
         )
         with self._entered() as working:
             self._survey = self._loss.survey(working[0])
+            if self._keeps_graphs and not self._loss.batches.fixed:  # no second pass would show a change
+                self._loss.each(lambda batch, seed: self._loss.evaluate(batch, working[0], seed))
 
     def check(self, earlier: Verdict | None = None) -> None:
         """Make sure of the products, unless an `earlier` check was of this model doing the same."""

@@ -72,6 +72,7 @@ def spectrum(
     `tolerance` of the largest |λ|, or else a `ConvergenceWarning` says so. The model, its gradients and the
     global random state are left as they were.
 
+    >>> import torch
     >>> model = nn.Linear(2, 1, bias=False)
     >>> data = torch.tensor([[3.0, 0.0], [0.0, 1.0]]), torch.zeros(2, 1)
     >>> spectrum(model, nn.MSELoss(), data, k=2).values.round(decimals=3)
