@@ -94,9 +94,8 @@ def _examples(loader: Any) -> Examples:
         sampler = getattr(sampler.dataset, "_sampler", None)
     if isinstance(sampler, (*_WHOLE, data.DistributedSampler)):
         return examples
-    if isinstance(indices := getattr(sampler, "indices", sampler), list | range) or hasattr(
-        indices, "tolist"
-    ):
+    indices: Any = getattr(sampler, "indices", sampler)
+    if isinstance(indices, list | range) or hasattr(indices, "tolist"):
         return Examples.of(loader, examples.batch_size, sorted(set(map(int, indices))))
     raise InputError(
         f"the callback cannot tell which examples a {type(sampler).__name__} draws from. "

@@ -151,7 +151,8 @@ class Monitor:
         """Measure all that was asked for, unless that is done. Whether to stop."""
         self._plot(step)
         if step > self._looked:
-            self._looked, scalars = step, {}
+            self._looked = step
+            scalars: dict[str, float] = {}
             wanted = self._options.audit or self._options.stop
             if wanted and (batches := self._record(step, "train", self._train, with_ids=True)):
                 examples = Shortlist.from_table(pa.concat_tables(map(pa.table, batches)))

@@ -196,7 +196,9 @@ def test_a_solve_that_has_not_converged_gives_no_entropy(tmp_path, monkeypatch, 
     assert "did not converge" in caplog.text
 
 
-@pytest.mark.parametrize(("hidden", "sigmoid_layers"), [([20, 12, 7], 2), ([3], 1), ([6, 11, 4], 3), ([5, 27, 13], 3)])
+@pytest.mark.parametrize(
+    ("hidden", "sigmoid_layers"), [([20, 12, 7], 2), ([3], 1), ([6, 11, 4], 3), ([5, 27, 13], 3)]
+)
 @pytest.mark.parametrize("way", ["_compiled", "_batched"])
 def test_both_ways_through_a_range_give_the_networks_outputs(way, hidden, sigmoid_layers, monkeypatch):
     monkeypatch.setattr(Student, "_compiled", getattr(Student, way))  # a GPU's way, here on the CPU

@@ -12,7 +12,9 @@ pytestmark = pytest.mark.real_data
 
 def final_accuracy(block, dataset, folder):
     dataset.save(folder / "data.npz")
-    outputs = {name: folder / f"{name}.parquet" for name in ("predictions", "losses", "weights", "transitions")}
+    outputs = {
+        name: folder / f"{name}.parquet" for name in ("predictions", "losses", "weights", "transitions")
+    }
     train_classifiers(block, folder / "data.npz", **outputs, site=Site())
     final = pd.read_parquet(outputs["predictions"]).query("step == step.max()")
     return (final["y_pred"] == final["y_true"]).mean()

@@ -61,7 +61,7 @@ class Project:
             old, new = (
                 f"_order_seed(run) + epoch{' + 1' * (each - 1)})" for each in (self.state[name], version)
             )
-            self.checkout.edit("src/infocurve/training/classifiers.py", old, new)
+            self.checkout.edit("src/infocurve/training/inputs.py", old, new)
         self.state[name] = version
 
     @property

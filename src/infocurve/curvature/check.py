@@ -251,7 +251,10 @@ class _Check:
         for double in (False, True):
             with self._at(probe, 0.0, double) as matrix:
                 sketches.append(self._gradient(probe, matrix))
-        same = _gap(*sketches, fine=False) <= 1e-2 or np.linalg.norm(np.concatenate(sketches[0])) < 1e-6
+        same = (
+            _gap(sketches[0], sketches[1], fine=False) <= 1e-2
+            or np.linalg.norm(np.concatenate(sketches[0])) < 1e-6
+        )
         return bool(same) and self._claim(probe, trial, "differences").asymmetry <= trial.tolerance
 
     def _first_false_gradient(self) -> str | None:
@@ -292,7 +295,7 @@ class _Check:
                 kind = type(module).__name__
                 label = f"the layer {name!r} ({kind})" if name else f"the forward method of {kind}"
                 if not isinstance(module, torch.jit.ScriptModule):
-                    hook = module.register_forward_pre_hook(lambda _, x, it=label: enter(it, x), prepend=True)  # type: ignore[misc]
+                    hook = module.register_forward_pre_hook(lambda _, x, it=label: enter(it, x), prepend=True)
                     stack.enter_context(hook)
                     stack.enter_context(module.register_forward_hook(leave))
             self._loss.evaluate(self._batch, like)

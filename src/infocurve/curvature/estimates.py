@@ -298,7 +298,7 @@ def _every_eigenvalue(operator: Symmetric, multiply: Multiply) -> Small:
     identity = operator.vectors(operator.shape[0]).zero_().fill_diagonal_(1)
     multiply(identity, dense := torch.zeros_like(identity))
     matrix = dense.cpu().numpy().astype(np.float64)
-    return np.linalg.eigvalsh((matrix + matrix.T) / 2)
+    return np.asarray(np.linalg.eigvalsh((matrix + matrix.T) / 2), np.float64)
 
 
 def _scatter(samples: Small) -> Small:

@@ -90,7 +90,7 @@ def differentiable(
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(dtype)
         stand_ins: dict[Tensor, Tensor] = {}
-        uses = Counter(parameter for _, parameter in model.named_parameters(remove_duplicate=False))
+        uses: Counter[Tensor] = Counter(each for _, each in model.named_parameters(remove_duplicate=False))
         for module in model.modules():
             # A row is rescaled before it is looked up, by a step that is no part of the function.
             if (

@@ -228,7 +228,8 @@ class _Space:
 
     def _add(self, directions: Small, block: int) -> None:
         """Multiply these combinations of the store, `block` at a time."""
-        store, images = self._store, []
+        store = self._store
+        images: list[Small] = []
         directions = self._outside(directions) if len(self._basis) else directions
         directions = np.linalg.qr(directions.T)[0].T
         while len(images) < len(directions):

@@ -41,8 +41,8 @@ _MEASUREMENT = ["experiment", *SERIES, "noise", "run", "step", "quantity", "laye
 
 def widened(log: pd.DataFrame, **defaults: Any) -> pd.DataFrame:
     """With every column of `TRACKED`, which the pipeline's tables and the first trackers' logs lack."""
-    defaults = _DEFAULTS | defaults
-    return log.assign(**{name: defaults.get(name, np.nan) for name in TRACKED.names if name not in log})
+    filling: dict[str, Any] = _DEFAULTS | defaults
+    return log.assign(**{name: filling.get(name, np.nan) for name in TRACKED.names if name not in log})
 
 
 def kinds_apart(log: pd.DataFrame) -> pd.DataFrame:

@@ -56,7 +56,8 @@ def layers_of(model: nn.Module, names: Iterable[str], layers: Selection) -> dict
         return grouped
     wanted = set(names)
     for entry in entries(layers):
-        for layer in _modules(model, entry) or [entry]:
+        matches: list[Any] = _modules(model, entry)
+        for layer in matches or [entry]:
             if not (own := [name for name in choose(model, layer) if name in wanted]):
                 continue
             grouped[

@@ -61,7 +61,7 @@ class Tracker:
     ) -> None:
         if threshold is not None and not threshold > 0:
             raise InputError(f"threshold must be positive or None, not {threshold}.")
-        if log_determinant not in (None, False) and not 0 < log_determinant < math.inf:  # type: ignore[operator]
+        if log_determinant not in (None, False) and not 0 < log_determinant < math.inf:
             raise InputError(f"log_determinant takes its δ, which must be positive, not {log_determinant}.")
         if taken := sorted(options.keys() & {"above", "start"}):
             raise InputError(f"the tracker sets {taken[0]} itself, from its threshold and its last step.")

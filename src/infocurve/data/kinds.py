@@ -108,7 +108,7 @@ class Images(Stored):
             warnings.warn(
                 f"data.size does nothing to arrays: those in {self.path} stay {shape}.", stacklevel=1
             )
-        if "test_share" in given and dataset.source_rows[1]:
+        if "test_share" in given and dataset.source_rows is not None and dataset.source_rows[1]:
             warnings.warn(f"data.test_share does nothing, since {self.path} has a test part.", stacklevel=1)
         return dataset
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,7 +41,7 @@ class Teacher:
             weights = partial(random.uniform, -data.weight_spread, data.weight_spread)
         else:
             weights = partial(random.normal, 0, data.weight_spread ** (power / 2))
-        drawn = [weights(shape) for shape in ((hidden, data.width), hidden, hidden, 1)]
+        drawn: list[Any] = [weights(shape) for shape in ((hidden, data.width), hidden, hidden, 1)]
         variance = random.uniform(min(data.noise), max(data.noise)) ** power
         shift = random.uniform(-data.weight_shift, data.weight_shift)
         first, first_bias, second, second_bias = (each + shift for each in drawn)

@@ -167,10 +167,8 @@ def _table(
         frame, steps = frame[real], steps[real]
         columns = {"y_true": shortlist.labels, "y_pred": scores[real].argmax(1)} | shortlist.columns()
     table = pa.table(columns | {"id": plain_ids(frame["id"] if "id" in frame else frame.index.to_series())})
-    rows = {
-        int(step) if step % 1 == 0 else step: at
-        for step, at in pd.Series(steps).groupby(steps).indices.items()
-    }  # type: ignore[call-overload, operator]
+    places: dict[Any, Any] = pd.Series(steps).groupby(steps).indices
+    rows = {int(step) if step % 1 == 0 else step: at for step, at in places.items()}
     if not rows:
         raise InputError(f"{name} has only padding ({PADDING}) among its labels.")
     return Evidence(
@@ -182,14 +180,14 @@ def _by_role(frame: pd.DataFrame, name: str, chosen: Mapping[str, str]) -> pd.Da
     written = {column_name(column): column for column in frame}
     if frame.columns.has_duplicates:
         raise InputError(f"{name} has two columns named {frame.columns[frame.columns.duplicated()][0]!r}.")
-    renamed = {written[key]: key for key in ("run", "split") if key in written}
+    renamed: dict[Any, str] = {written[key]: key for key in ("run", "split") if key in written}
     for role, usual in _USUAL.items():
         options = [column_name(chosen[role])] if role in chosen else usual
         if found := next((written[option] for option in options if option in written), None):
             renamed[found] = role
         elif role in chosen or role == "y_true":
             flag = f"--{role.removeprefix('y_')}-column"
-            listed = ", ".join(list(frame)[:12])
+            listed = ", ".join(frame.columns[:12])
             raise InputError(f"{name} has no column {options[0]} (found: {listed}). Name it with {flag}.")
     displaced = [column for column in frame if column in renamed.values() and column not in renamed]
     return frame.drop(columns=displaced).rename(columns=renamed)
@@ -197,7 +195,7 @@ def _by_role(frame: pd.DataFrame, name: str, chosen: Mapping[str, str]) -> pd.Da
 
 def _scores(frame: pd.DataFrame, name: str) -> tuple[NDArray[np.float64], list[Any]]:
     """The columns that `infocurve plane` would take for scores, or else those named after the labels."""
-    others = [column for column in frame if column_name(column) not in ("y_pred", *_USUAL, *KEYS)]
+    others = [column for column in frame.columns if column_name(column) not in ("y_pred", *_USUAL, *KEYS)]
     try:
         layout = Columns(name, Conventions()).find(["y_true", *others])
         columns, classes = layout.scores, layout.classes
@@ -226,14 +224,14 @@ def _scores(frame: pd.DataFrame, name: str) -> tuple[NDArray[np.float64], list[A
 
 def _numbers(cells: pd.DataFrame, name: str) -> NDArray[np.float64]:
     try:
-        if cells.shape[1] == 1 and np.ndim(cells.iloc[0, 0]):
+        if cells.shape[1] == 1 and np.ndim(cells.to_numpy()[0, 0]):
             return np.stack(cells.iloc[:, 0].tolist()).astype(np.float64).reshape(len(cells), -1)
         try:
             return cells.to_numpy(np.float64, na_value=np.nan)
         except ValueError:
             return cells.map(lambda cell: with_decimal_point(str(cell))).to_numpy(np.float64)
     except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must hold numbers in {', '.join(list(cells)[:3])}: {error}") from error
+        raise InputError(f"{name} must hold numbers in {', '.join(cells.columns[:3])}: {error}") from error
 
 
 def _places(labels: pd.Series, classes: list[Any], name: str) -> NDArray[np.int64]:

@@ -44,7 +44,7 @@ def exhibits(source: Path | None, ids: list[Any]) -> list[Exhibit]:
     home = source if source.is_dir() else source.parent
     return [
         exhibit(row.get("text"), row.get("picture"), home)
-        for row in rows.reindex(map(str, ids)).to_dict("records")
+        for row in rows.reindex([*map(str, ids)]).to_dict("records")
     ]
 
 
@@ -66,7 +66,9 @@ def _rows(path: Path) -> pd.DataFrame:
         if name in frame
     }
     if not found:
-        raise InputError(f"{path} has no column named text or image (found: {', '.join(list(frame)[:12])}).")
+        raise InputError(
+            f"{path} has no column named text or image (found: {', '.join(frame.columns[:12])})."
+        )
     named = next((name for name in ("id", "ids") if name in frame), None)
     ids = plain_ids(frame[named] if named else pd.Series(range(len(frame)))).to_pandas().astype(str)
     if ids.duplicated().any():

@@ -80,7 +80,7 @@ def beliefs(labels: NDArray, steps: Iterable[tuple[NDArray | slice, Shortlist]],
             classes[here], total[here] = _merge(classes[here], total[here], part.classes, p)
         label_log_p[rows] += step.log_p[:, 0]
         visits[rows] += 1
-    times = np.maximum(visits, 1)
+    times: NDArray = np.maximum(visits, 1)
     return Beliefs(classes, total / times[:, None], label_log_p / times, visits > 0)
 
 

@@ -26,10 +26,11 @@ class _VectorModel(models.PrimitiveModel):
 
 
 _vector = _VectorType("infocurve_vector")
+_intrinsic: Callable[..., Callable[..., Any]] = intrinsic  # callers leave out the first argument
 _Code = tuple[Any, Callable[..., Any]]  # a signature, and what writes its instructions
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, kind: ir.Type) -> Any:
+def _address(kind: ir.Type, context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     """Of element number `arguments[1]` in the contiguous array `arguments[0]`, whatever its shape."""
     data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
     return builder.bitcast(builder.gep(data, [arguments[1]]), kind.as_pointer())
@@ -40,38 +41,38 @@ def _in_every_lane(builder: Any, number: Any) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
 
 
-@intrinsic
+@_intrinsic
 def load(typing: Any, array: Any, at: Any) -> _Code:
     def code(context: Any, builder: Any, *call: Any) -> Any:
-        return builder.load(_address(context, builder, *call, _VECTOR), align=4)
+        return builder.load(_address(_VECTOR, context, builder, *call), align=4)
 
     return _vector(array, types.intp), code
 
 
-@intrinsic
+@_intrinsic
 def spread(typing: Any, array: Any, at: Any) -> _Code:
     """One element, in every lane."""
 
     def code(context: Any, builder: Any, *call: Any) -> Any:
-        return _in_every_lane(builder, builder.load(_address(context, builder, *call, _VECTOR.element)))
+        return _in_every_lane(builder, builder.load(_address(_VECTOR.element, context, builder, *call)))
 
     return _vector(array, types.intp), code
 
 
-@intrinsic
+@_intrinsic
 def constant(typing: Any, number: Any) -> _Code:
     return _vector(types.float32), lambda context, builder, _, given: _in_every_lane(builder, given[0])
 
 
-@intrinsic
+@_intrinsic
 def store(typing: Any, array: Any, at: Any, vector: Any) -> _Code:
     def code(context: Any, builder: Any, signature: Any, given: Any) -> None:
-        builder.store(given[2], _address(context, builder, signature, given, _VECTOR), align=4)
+        builder.store(given[2], _address(_VECTOR, context, builder, signature, given), align=4)
 
     return types.void(array, types.intp, _vector), code
 
 
-@intrinsic
+@_intrinsic
 def add_product(typing: Any, total: Any, a: Any, b: Any) -> _Code:
     def code(context: Any, builder: Any, signature: Any, given: Any) -> Any:
         return builder.fadd(given[0], builder.fmul(*given[1:], flags=["contract"]), flags=["contract"])
@@ -79,12 +80,12 @@ def add_product(typing: Any, total: Any, a: Any, b: Any) -> _Code:
     return _vector(_vector, _vector, _vector), code
 
 
-@intrinsic
+@_intrinsic
 def divide(typing: Any, a: Any, b: Any) -> _Code:
     return _vector(_vector, _vector), lambda context, builder, _, given: builder.fdiv(*given)
 
 
-@intrinsic
+@_intrinsic
 def into_exponent(typing: Any, a: Any) -> _Code:
     """The numbers whose stored exponents are the low bits of these."""
 
@@ -95,7 +96,7 @@ def into_exponent(typing: Any, a: Any) -> _Code:
     return _vector(_vector), code
 
 
-@intrinsic
+@_intrinsic
 def if_greater(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> _Code:
     """`then` where a > b, or where either is NaN."""
 

@@ -41,7 +41,7 @@ class Estimate:
 class Draws:
     """A statistic of the runs as they are (row 0), and of each resample (the other rows)."""
 
-    values: NDArray[np.float64]
+    values: NDArray
     runs: int
 
     @property
@@ -117,7 +117,8 @@ def rank_correlation(x: ArrayLike, y: ArrayLike) -> NDArray[np.float64]:
     """
     a, b = (pd.DataFrame(each, dtype=float) for each in np.broadcast_arrays(x, y))
     # Ranked first, since method="spearman" would loop over thousands of resamples.
-    return a.where(b.notna()).rank(axis=1).corrwith(b.where(a.notna()).rank(axis=1), axis=1).to_numpy()
+    ranks = a.where(b.notna()).rank(axis=1), b.where(a.notna()).rank(axis=1)
+    return np.asarray(ranks[0].corrwith(ranks[1], axis=1), np.float64)
 
 
 def undefined(*shape: int) -> Draws:

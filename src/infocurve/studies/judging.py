@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -43,17 +44,17 @@ def _judged(claim: Claim, results: Results, reading: Reading, objection: Doubt |
     role, label = ("required", "") if reading is PRIMARY else ("variant", reading.name)
     findings = (replace(each, variant=label) for each in claim.findings(replace(results, reading=reading)))
     rows = pd.DataFrame(_row(claim, finding, role) | {"reading": reading.name} for finding in findings)
-    row = weakest(rows)
+    row: Any = weakest(rows)
     notes = []
     if objection and (objection.on_any_runs or not reading.experiments):
         # The fewest runs are the likeliest cause, so they are what is shown.
-        row = rows.loc[rows.runs.idxmin()] if rows.runs.min() < FEWEST_RUNS else row
+        row = rows.iloc[rows.runs.argmin()] if rows.runs.min() < FEWEST_RUNS else row
         rows.loc[row.name, "verdict"] = INCONCLUSIVE
         rows["verdict"] = rows.verdict.replace(NOT_REPRODUCED, INCONCLUSIVE)
         notes.append(objection.reason)
     if rows.verdict[row.name] == INCONCLUSIVE and row.runs < FEWEST_RUNS:
         notes.insert(0, f"A verdict needs {FEWEST_RUNS} runs that count, and {row.case} has {row.runs}.")
-    rows.loc[row.name, ["decides", "note"]] = [True, " ".join(notes)]
+    rows.loc[row.name, "decides"], rows.loc[row.name, "note"] = True, " ".join(notes)
     if reading is PRIMARY:
         rows.loc[row.name, "role"] = "primary"
     return rows

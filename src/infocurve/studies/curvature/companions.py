@@ -175,11 +175,12 @@ def draw_figure_3(table: pd.DataFrame) -> Figure:
 def _draw(table: pd.DataFrame, across: str) -> tuple[Figure, list[Axes]]:
     figure = Figure(figsize=(9.6, 5.8))
     grid = figure.add_gridspec(3, 2, width_ratios=(3, 2))
-    example, panels = table[table.panel != SHARE], []
+    example = table[table.panel != SHARE]
+    panels: list[Axes] = []
     for row, (name, points) in enumerate(example.groupby("panel", sort=False)):
         axes = figure.add_subplot(grid[row, 0], sharex=panels[0] if panels else None, ylabel=name)
         for series, curve in points.groupby("series", sort=False):
-            axes.plot(curve.step, curve.value, **{"label": series} | _SERIES[str(series)])
+            axes.plot(curve.step, curve.value, **dict[str, Any](label=series) | _SERIES[str(series)])
         panels.append(axes)
     if panels:
         first = example.iloc[0]

@@ -35,7 +35,7 @@ def banded(runs: StudentRuns) -> pd.DataFrame:
 
 def _crossing_by_chance(runs: StudentRuns, odds: pd.DataFrame, random: Random) -> StudentRuns:
     """Each run crosses at a step drawn with these odds (runs, steps)."""
-    drawn = (np.log(odds + 1e-12) + random.gumbel(size=odds.shape)).idxmax(axis=1)
+    drawn = pd.DataFrame(np.log(odds + 1e-12) + random.gumbel(size=odds.shape)).idxmax(axis=1)
     return replace(runs, outcomes=runs.outcomes.assign(crossing_step=drawn))
 
 

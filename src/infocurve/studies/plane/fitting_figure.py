@@ -156,7 +156,8 @@ def _draw_plane(axes: Axes, panel: pd.DataFrame) -> None:
             axes.plot([], [], color=GREY, linewidth=0.8, label="up to the best step")
         elif kind == "measured":
             # Too short for arrows: it runs from a hollow marker to a full one.
-            style = series_style(index) | {"markersize": 6, "zorder": 5}
+            style = series_style(index)
+            style.update(markersize=6, zorder=5)
             axes.plot(x, y, label=name, linewidth=2.6, markevery=[-1], mec=INK, mew=0.7, **style)
             axes.plot(x.iloc[:1], y.iloc[:1], mfc="white", **style)
             axes.plot(

@@ -116,7 +116,7 @@ def _by_noise(
         kept, count = kept_runs(rows)
         size = f", N = {settings['train_size']:,}" if len(members) > 1 else ""
         series.append(_measured(kept, f"p = {noise:g}{size} ({count})", style))
-        series += references(settings, noise, style, chain)
+        series += references(settings, rows["noise"].iloc[0], style, chain)
     return panel_of(series, title, int(members[0]["classes"]), members[0]["caveat"])
 
 
