@@ -34,7 +34,7 @@ gpu-check: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet --editable ".[vision]"
 	touch $@
 
 .venv/installed-%: .venv/installed

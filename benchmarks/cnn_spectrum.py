@@ -9,6 +9,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,12 @@ from benchmarks.spectrum_peers import Data, K, autograd_operator, curvlinops_ope
 from infocurve.curvature import operator, spectrum
 
 EXAMPLES, STEPS, TRACKED, MOST_PRODUCTS = 64, 100, 2, 24
+WAYS: list[dict[str, Any]] = [
+    {"k": K},
+    {"k": K, "tolerance": 1e-2},
+    {"k": K, "tolerance": 1e-2, "solver": "lanczos"},
+    {"k": 1, "tolerance": 1e-2, "solver": "lanczos"},
+]
 LOSS = nn.CrossEntropyLoss()
 
 
@@ -93,13 +100,15 @@ def compare(model: nn.Module, data: Data) -> int:
 
 
 def track(name: str, model: nn.Module, data: Data, advance: Callable[[], None]) -> None:
-    found, cold, warm = spectrum(model, LOSS, data, K, check=False), [], []
+    solve = partial(spectrum, model, LOSS, data, check=False)
+    found, products = [solve(**options) for options in WAYS], np.zeros((len(WAYS), 2), int)
     for _ in range(TRACKED):
         advance()
-        found = spectrum(model, LOSS, data, K, check=False, start=found)
-        warm.append(found.products)
-        cold.append(spectrum(model, LOSS, data, K, check=False).products)
-    print(f"{name}: {warm} products warm, {cold} cold: {sum(warm) / sum(cold):.2f}", flush=True)
+        found = [solve(start=start, **options) for start, options in zip(found, WAYS, strict=True)]
+        products += [(warm.products, solve(**each).products) for warm, each in zip(found, WAYS, strict=True)]
+    print(name)
+    for options, (warm, cold) in zip(WAYS, products / TRACKED, strict=True):
+        print(f"  {options!s:58} {warm:4.1f} products warm, {cold:4.1f} cold: {warm / cold:.2f}", flush=True)
 
 
 def step(model: nn.Module, optimiser: torch.optim.Optimizer, batch: Data) -> None:

@@ -1,10 +1,9 @@
 """`python -m benchmarks.whole_spectrum`: the errors of the trace and the density, for equal products.
 
 The matrix is the Hessian of a small trained classifier. Each figure is a root mean square over the
-trials, relative to the truth.
+trials, relative to the truth. PyHessian's density calls `torch.eig`, which PyTorch has removed.
 """
 
-import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -12,7 +11,6 @@ import torch
 from curvlinops import hutchinson_trace, hutchpp_trace, xtrace
 from curvlinops.papyan2020traces.spectrum import fast_lanczos
 from numpy.typing import NDArray
-from pyhessian import hessian
 from scipy.stats import norm
 from sklearn.datasets import load_digits
 from torch import nn
@@ -62,14 +60,10 @@ def main() -> None:
         runs = [fast_lanczos(dense.matrix, STEPS) for _ in range(PROBES)]
         return smoothed(np.array([run[0] for run in runs]), np.array([run[1][0] ** 2 for run in runs]))
 
-    def with_pyhessian(_: int) -> NDArray:
-        with warnings.catch_warnings(action="ignore"):
-            return smoothed(*map(np.real, hessian(model, loss_fn, data, cuda=False).density(STEPS, PROBES)))
-
     def with_ours(seed: int) -> NDArray:
         return density(dense, first.at, width=first.width, probes=PROBES, steps=STEPS, seed=seed).value
 
-    contenders = {"ours": with_ours, "curvlinops": with_curvlinops, "PyHessian": with_pyhessian}
+    contenders = {"ours": with_ours, "curvlinops": with_curvlinops}
     truth = smoothed(dense.values, np.ones_like(dense.values))
     report(f"density, {PROBES * STEPS} products", truth, DENSITY_TRIALS, contenders)
 

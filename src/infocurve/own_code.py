@@ -76,9 +76,17 @@ def first_changed(files: Files, of_file: Callable[[Path], str] = file_digest) ->
     return next((name for name, then in files.items() if content_digest(Path(name), of_file) != then), None)
 
 
+def require_torchvision(purpose: str) -> None:
+    if not find_spec("torchvision"):
+        kept = metadata.version("torch").partition("+")[0]
+        raise InputError(f"{purpose} needs torchvision: pip install torchvision torch=={kept}")
+
+
 def _top_level_spec(reference: str) -> ModuleSpec:
     top = reference.split(":")[0].split(".")[0]
     spec = find_spec(top) or PathFinder.find_spec(top, [str(Path.cwd())])
+    if top == "torchvision":
+        require_torchvision(reference)
     if spec is None:
         raise InputError(f"no module named {top} is installed, or is in the working folder.")
     return spec

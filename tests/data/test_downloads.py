@@ -11,7 +11,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
-from torchvision.datasets import CIFAR100
+from torchvision.datasets import CIFAR10, CIFAR100, MNIST
 
 from infocurve.data import published
 from infocurve.data.sources import published_files
@@ -26,8 +26,11 @@ def md5(data):
 
 @pytest.fixture
 def served(tmp_path, monkeypatch):
-    """A tiny CIFAR-100, under checksums that torchvision is told are the published ones."""
-    images = {"data": np.arange(4 * 3072, dtype=np.uint8).reshape(4, -1), "fine_labels": [0, 1, 0, 1]}
+    """A tiny CIFAR-100, under checksums that pass for the published ones."""
+    images = {
+        "data": np.random.default_rng(0).integers(256, size=(4, 3072), dtype=np.uint8),
+        "fine_labels": [0, 1, 0, 1],
+    }
     parts = {"train": images, "test": images, "meta": {"fine_label_names": ["a", "b"]}}
     parts = {name: pickle.dumps(part) for name, part in parts.items()}
     (folder := tmp_path / "served").mkdir()
@@ -36,14 +39,12 @@ def served(tmp_path, monkeypatch):
             member = tarfile.TarInfo(f"cifar-100-python/{name}")
             member.size = len(data)
             archive.addfile(member, io.BytesIO(data))
-    monkeypatch.setattr(CIFAR100, "tgz_md5", md5((folder / ARCHIVE).read_bytes()))
-    monkeypatch.setattr(CIFAR100, "train_list", [["train", md5(parts["train"])]])
-    monkeypatch.setattr(CIFAR100, "test_list", [["test", md5(parts["test"])]])
-    monkeypatch.setitem(CIFAR100.meta, "md5", md5(parts["meta"]))
+    monkeypatch.setitem(published.DOWNLOADS, "cifar100", {ARCHIVE: md5((folder / ARCHIVE).read_bytes())})
+    monkeypatch.setitem(published.BATCHES, "cifar100", {name: md5(parts[name]) for name in ("train", "test")})
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        monkeypatch.setattr(CIFAR100, "url", f"http://127.0.0.1:{server.server_port}/{ARCHIVE}")
+        monkeypatch.setitem(published.MIRRORS, "cifar100", [f"http://127.0.0.1:{server.server_port}/"])
         yield folder
         server.shutdown()
 
@@ -58,6 +59,27 @@ def test_what_was_downloaded_is_found_again_as_data_dir(served, tmp_path, capsys
         assert published.published("cifar100", files, None, None, None).x_train.shape == (4, 3, 32, 32)
 
 
+def test_the_addresses_and_checksums_are_torchvisions():
+    assert (published.MIRRORS["mnist"], published.DOWNLOADS["mnist"]) == (
+        MNIST.mirrors,
+        dict(MNIST.resources),
+    )
+    for name, known in ("cifar10", CIFAR10), ("cifar100", CIFAR100):
+        assert published.MIRRORS[name][0] + known.filename == known.url
+        assert published.DOWNLOADS[name] == {known.filename: known.tgz_md5}
+        assert [*map(list, published.BATCHES[name].items())] == known.train_list + known.test_list
+
+
+def test_unpacked_batches_give_torchvisions_images(served, tmp_path, monkeypatch):
+    with tarfile.open(served / ARCHIVE) as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.setattr("torchvision.datasets.cifar.check_integrity", lambda *_: True)
+    theirs = CIFAR100(tmp_path)
+    ours = published.published("cifar100", published_files("cifar100", tmp_path), None, None, None)
+    np.testing.assert_array_equal(ours.x_train.transpose(0, 2, 3, 1), theirs.data[ours.rows_train])
+    np.testing.assert_array_equal(ours.y_train, np.array(theirs.targets)[ours.rows_train])
+
+
 def test_a_file_with_another_checksum_is_neither_kept_nor_opened(served, tmp_path):
     (served / ARCHIVE).write_bytes(b"a login page")
     with pytest.raises(InputError, match=r"checksum is not the published one.*data_dir"):
@@ -70,7 +92,7 @@ def test_a_file_with_another_checksum_is_neither_kept_nor_opened(served, tmp_pat
 def test_a_silent_server_is_given_up_on(served, tmp_path, monkeypatch):
     monkeypatch.setattr(published, "TIMEOUT_SECONDS", 0.05)
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        monkeypatch.setattr(CIFAR100, "url", f"http://127.0.0.1:{silent.getsockname()[1]}/")
+        monkeypatch.setitem(published.MIRRORS, "cifar100", [f"http://127.0.0.1:{silent.getsockname()[1]}/"])
         with pytest.raises(InputError, match="timed out"):
             published.download("cifar100", tmp_path / "downloads")
 

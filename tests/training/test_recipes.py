@@ -1,5 +1,6 @@
 """Each loss against its paper's formula, and each recipe against the loop that a PyTorch user would write."""
 
+import sys
 from functools import partial
 
 import numpy as np
@@ -13,9 +14,10 @@ from torchvision.transforms import v2
 from benchmarks.blocks import classifier_block
 from infocurve.data.synthetic import spirals, stamped
 from infocurve.errors import InputError
+from infocurve.own_code import resolve
 from infocurve.seeds import Stream, generator, seed
 from infocurve.training.classifiers import Classifiers
-from infocurve.training.components import Optimizer, Scheduler
+from infocurve.training.components import Optimizer, Scheduler, Transform
 from infocurve.training.inputs import batch_order
 from infocurve.training.objectives import Task
 
@@ -254,3 +256,12 @@ def test_augmentation_follows_a_plain_loop_that_changes_each_image_by_itself():
 def test_a_recipe_that_cannot_work_is_told_by_name(training, message):
     with pytest.raises(InputError, match=message):
         Classifiers(block_of(**training), stamped(10, 8, 20, 10), torch.device("cpu")).update(0)
+
+
+def test_a_missing_torchvision_is_named_with_a_cure_that_keeps_torch(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torchvision", None)
+    cure = f"needs torchvision: pip install torchvision torch=={torch.__version__.partition('+')[0]}"
+    with pytest.raises(InputError, match=cure):
+        Transform.model_validate("RandomHorizontalFlip").build()
+    with pytest.raises(InputError, match=cure):
+        resolve("torchvision.models:resnet18")

@@ -22,23 +22,17 @@ def call(*command, cwd, env=CLEAN):
     return done.stdout
 
 
-def test_the_lowest_declared_versions_run_the_workflow_and_read_logs(tmp_path):
+def test_from_git_beside_the_lowest_versions_it_keeps_them_and_runs(tmp_path):
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     lowest = [each.split(",")[0].replace(">=", "==") for each in declared]
     tools = tmp_path / "venv/bin"
+    install = tools / "pip", "install", "--no-compile"
     call(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
-    call(
-        tools / "pip",
-        "install",
-        "--no-compile",
-        ROOT,
-        *lowest,
-        "pytest",
-        "hypothesis",
-        "duckdb",
-        "openpyxl",
-        cwd=tmp_path,
-    )
+    call(*install, *lowest, "pytest", "pytest-xdist", "hypothesis", "duckdb", cwd=tmp_path)
+    before = call(tools / "pip", "freeze", cwd=tmp_path).splitlines()
+    call(*install, f"git+{ROOT.as_uri()}", cwd=tmp_path)
+    assert "torch==2.9.0" in before
+    assert set(before) < set(call(tools / "pip", "freeze", cwd=tmp_path).splitlines())
 
     call(tools / "infocurve", "init", cwd=tmp_path)
     call(tools / "infocurve", "run", "all_figures", "report", "--config", "scale=test", cwd=tmp_path)
@@ -46,7 +40,10 @@ def test_the_lowest_declared_versions_run_the_workflow_and_read_logs(tmp_path):
     call(
         tools / "infocurve", "run", "--profile", "slurm", "--dry-run", "--config", "scale=test", cwd=tmp_path
     )
-    call(tools / "pytest", "-q", "tests/cli", "tests/logs", "tests/config", "-m", "not acceptance", cwd=ROOT)
+    call(*install, f"infocurve[huggingface,lightning] @ git+{ROOT.as_uri()}", cwd=tmp_path)
+    call(
+        tools / "pytest", "-q", "tests/cli", "tests/logs", "tests/config", "tests/test_tutorials.py", cwd=ROOT
+    )
 
 
 @pytest.mark.skipif(not shutil.which("micromamba"), reason="needs micromamba")

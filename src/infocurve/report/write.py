@@ -118,7 +118,6 @@ INSTALLED = (
     "infocurve",
     "snakemake",
     "torch",
-    "torchvision",
     "numba",
     "numpy",
     "scipy",

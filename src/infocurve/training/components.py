@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from pydantic import field_validator, model_validator
 
 from infocurve.errors import InputError
-from infocurve.own_code import resolve
+from infocurve.own_code import require_torchvision, resolve
 from infocurve.section import Arguments, Section
 
 if TYPE_CHECKING:
@@ -139,6 +139,7 @@ class Transform(Component):
     key = "augment"
 
     def build(self) -> Callable[[Any], Any]:
+        require_torchvision("training.augment")
         from torchvision.transforms import InterpolationMode, v2
 
         arguments: dict[str, Any] = dict(self.args)
