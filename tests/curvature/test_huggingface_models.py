@@ -62,8 +62,12 @@ def expected_product(model, batch, vector, matrix):
 
 
 @pytest.mark.parametrize("matrix", ["hessian", "fisher"])
-@pytest.mark.parametrize("build", [lora, llama, bert])
-def test_shuffled_uneven_padded_batches_give_the_mean_over_tokens(build, matrix):
+@pytest.mark.parametrize(
+    ("build", "large"), [(lora, False), (llama, False), (llama, True), (bert, False), (bert, True)]
+)
+def test_shuffled_uneven_padded_batches_give_the_mean_over_tokens(build, large, matrix, monkeypatch):
+    if large:
+        monkeypatch.setattr("infocurve.curvature.kernels._LARGE_WEIGHT", 0)
     torch.manual_seed(0)
     model, rows = build(), [torch.randint(2, 11, (length,)) for length in (2, 7, 3, 3, 6)]
     before = {name: weight.clone() for name, weight in model.state_dict().items()}

@@ -23,7 +23,7 @@ Rescore = Callable[[Term, object], Tensor]
 _LOGARITHMS = ("LogBackward", "Log1p", "Log2", "Log10", "Xlogy", "SpecialXlog", "BinaryCrossEntropyBackward")
 _SQUASHES = ("Sigmoid", "Softmax", "LogSigmoid", "LogSoftmax")
 # Behind one of these, a probability has been through another layer.
-_LAYERS = ("Addmm", "Mm", "Bmm", "Mv", "Addmv", "Baddbmm", "Convolution", "_Convolution", "Linear", "Native")
+_LAYERS = ("Addmm", "Mm", "Bmm", "Mv", "Addmv", "Baddbmm", "Convolution", "_Trilinear", "Linear", "Native")
 CURE = "Let the model return its logits, and compute the loss in loss_fn; or use matrix='hessian'."
 
 

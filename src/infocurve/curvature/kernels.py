@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ _IN_PLACE = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__idiv__", "__i
 _INPUT, _WEIGHT, _OUTPUT = range(3)
 # With fewer channels than a CPU's vector holds, the inputs' gradient takes twice as long with channels last.
 _VECTOR = 8
+_LARGE_WEIGHT = 2**24  # as a vocabulary's are
 _backward = torch.ops.aten.convolution_backward
 
 
@@ -83,35 +85,52 @@ def _convolve(
     steps = [
         [each] * 2 if isinstance(each, int) else [*each, *each][:2] for each in (stride, padding, dilation)
     ]
-    output: Tensor = _Convolution.apply(input, weight, None, _OUTPUT, (*steps, False, (0, 0), groups))
+    form = partial(_of_convolution, (*steps, False, (0, 0), groups))
+    output: Tensor = _Trilinear.apply(input, weight, None, _OUTPUT, form)
     return output if bias is None else output + bias[:, None, None]
 
 
-class _Convolution(torch.autograd.Function):
-    """The derivative of ⟨conv(x, w), g⟩ in the argument numbered `which`, of which only the shape is used.
+def _of_convolution(settings: tuple[Any, ...], x: Tensor, w: Tensor, g: Tensor, which: int) -> Tensor:
+    if which == _OUTPUT:
+        return torch.convolution(x, w, None, *settings)
+    wanted = which == _INPUT, which == _WEIGHT, False
+    if which == _INPUT and x.is_cpu and x.shape[1] < _VECTOR:
+        plain = g.contiguous(), x.new_empty(x.shape), w.contiguous()
+        return torch.empty_like(x).copy_(_backward(*plain, None, *settings, wanted)[which])
+    return _backward(g, x, w, None, *settings, wanted)[which]
+
+
+def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """PyTorch's own rule gives the weights' gradient as a view, so each sum of two takes a third copy."""
+    if weight.numel() < _LARGE_WEIGHT or weight.ndim != 2:
+        return functional.linear(input, weight, bias)
+    output: Tensor = _Trilinear.apply(input.reshape(-1, input.shape[-1]), weight, None, _OUTPUT, _of_linear)
+    return (output if bias is None else output + bias).view(*input.shape[:-1], -1)
+
+
+def _of_linear(x: Tensor, w: Tensor, g: Tensor, which: int) -> Tensor:
+    return x @ w.T if which == _OUTPUT else g @ w if which == _INPUT else g.T @ x
+
+
+class _Trilinear(torch.autograd.Function):
+    """The derivative of ⟨layer(x, w), g⟩ in the argument numbered `which`, of which only the shape is used.
 
     That form is linear in each of x, w and g, so every derivative of every order is one of its three partial
     derivatives, with some argument replaced.
     """
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, w: Tensor, g: Tensor, which: int, settings: tuple[Any, ...]) -> Tensor:
+    def forward(ctx: Any, x: Tensor, w: Tensor, g: Tensor, which: int, form: Callable[..., Tensor]) -> Tensor:
         ctx.save_for_backward(x, w, g)
-        ctx.which, ctx.settings = which, settings
-        if which == _OUTPUT:
-            return torch.convolution(x, w, None, *settings)
-        wanted = which == _INPUT, which == _WEIGHT, False
-        if which == _INPUT and x.is_cpu and x.shape[1] < _VECTOR:
-            plain = g.contiguous(), x.new_empty(x.shape), w.contiguous()
-            return torch.empty_like(x).copy_(_backward(*plain, None, *settings, wanted)[which])
-        return _backward(g, x, w, None, *settings, wanted)[which]
+        ctx.which, ctx.form = which, form
+        return form(x, w, g, which)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         def derivative(which: int) -> Tensor:
             arguments = list(ctx.saved_tensors)
             arguments[ctx.which], arguments[which] = gradient, arguments[which].detach()
-            return _Convolution.apply(*arguments, which, ctx.settings)
+            return _Trilinear.apply(*arguments, which, ctx.form)
 
         return tuple(derivative(i) if needed else None for i, needed in enumerate(ctx.needs_input_grad))
 
@@ -127,5 +146,9 @@ def _max_pool(input: Tensor, *settings: Any, **keywords: Any) -> Tensor:
     return input.flatten(1, 2).gather(1, places.flatten(1, 2)).view(places.shape).movedim(3, 1)
 
 
-_FASTER: dict[Any, Callable[..., Tensor]] = {functional.conv2d: _convolve, functional.max_pool2d: _max_pool}
-OWN_NODE = f"{_Convolution.__name__}Backward"
+_FASTER: dict[Any, Callable[..., Tensor]] = {
+    functional.conv2d: _convolve,
+    functional.linear: _linear,
+    functional.max_pool2d: _max_pool,
+}
+OWN_NODE = f"{_Trilinear.__name__}Backward"
