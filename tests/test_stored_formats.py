@@ -13,6 +13,7 @@ from benchmarks.blocks import student_block
 from infocurve.config.load import load
 from infocurve.data.dataset import Dataset
 from infocurve.errors import InputError
+from infocurve.pipeline.freshness import Auditor
 from infocurve.pipeline.location import workflow_folder
 from infocurve.storage.parquet import read_table
 from infocurve.storage.weights import read_weights
@@ -51,6 +52,12 @@ def test_shards_of_version_1_are_still_their_teachers(tmp_path):
     # At 8 bits the array is every input, labelled by today's teacher.
     exact, array = (pd.read_parquet(tmp_path / name)["test_mse_clean"] for name in ("exact", "array"))
     np.testing.assert_allclose(exact, array, rtol=1e-5)
+
+
+def test_a_record_of_version_1_still_vouches_for_its_result(tmp_path):
+    auditor, result = Auditor(tmp_path / "digests.json"), V1.with_name("record_v1") / "result.txt"
+    assert auditor.why_stale("s", "c", [], [result]) == ""
+    assert auditor.why_stale("s", "other", [], [result]) == "their code changed"
 
 
 def test_a_later_format_is_refused_by_name(tmp_path):
