@@ -43,7 +43,7 @@ def test_a_change_to_one_experiment_reruns_only_that_one(rerun):
 
 
 def test_a_change_to_a_figure_redraws_only_that_figure(rerun):
-    rerun.edit("src/infocurve/studies/plane/gerber.py", '"lower right"', '"upper left"')
+    rerun.edit("src/infocurve/studies/plane/bounds.py", '"lower right"', '"upper left"')
     assert rerun.planned()[0] == {"draw_figure": 1, "all_figures": 1}
 
 
