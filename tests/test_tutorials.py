@@ -35,8 +35,8 @@ def follow(page, folder):
     )
 
 
-# A pretrained model has to be downloaded, and the frameworks are slow to import.
-SLOW = {"huggingface", "lightning"}
+# These download a pretrained model, import a framework, or train for long.
+SLOW = {"huggingface", "lightning", "noise", "edge_of_stability"}
 
 
 @pytest.mark.parametrize(

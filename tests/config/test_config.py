@@ -168,3 +168,8 @@ def test_a_comma_in_a_number_is_named(tmp_path, number):
     (tmp_path / "c.yaml").write_text(f"training: {{rate: 0.1, epochs: {number}}}\nhidden: [64,128]")
     with pytest.raises(InputError, match=f"training.epochs has a comma in {number}"):
         list(in_file(tmp_path / "c.yaml"))
+
+
+def test_a_key_of_a_loss_that_was_only_named_can_be_swept():
+    mine = {"extends": "spirals", "training": {"loss": "gce"}, "sweep": {"training.loss.q": [0.5]}}
+    assert config(experiments={"mine": mine}).experiments["mine_0.5"].training.loss.q == 0.5

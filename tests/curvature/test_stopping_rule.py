@@ -99,3 +99,18 @@ def test_an_augmenting_loader_is_named(line):
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(InputError, match=message):
         StoppingRule(nn.Linear(2, 3), (torch.ones(4, 2), torch.arange(4)), **settings).should_stop(0)
+
+
+@pytest.mark.parametrize(("outputs", "last"), [(1, nn.Sigmoid()), (2, nn.Softmax(1)), (2, nn.LogSoftmax(1))])
+def test_probabilities_and_numpys_arrays_give_the_loss_of_the_logits(outputs, last):
+    random, body = (
+        np.random.default_rng(0),
+        nn.Sequential(nn.Linear(3, 4), nn.Sigmoid(), nn.Linear(4, outputs)),
+    )
+    x, y = random.normal(size=(30, 3))[::-1], random.integers(2, size=30, dtype=np.int32)
+    logits = nn.functional.pad(body(torch.tensor(x.copy()).float()), (2 - outputs, 0))
+    expected = nn.functional.cross_entropy(logits, torch.tensor(y).long()).item()
+    for model in body, nn.Sequential(body, last):
+        rule = StoppingRule(model, (x, y), noise=0.1, classes=2, batch_size=7)
+        rule.should_stop(0)
+        assert rule.losses[0] == pytest.approx(expected, rel=1e-5)

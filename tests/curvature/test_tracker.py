@@ -181,3 +181,12 @@ def test_too_many_above_the_threshold_are_not_sought_again_until_they_thin_out(p
     data[0].div_(2)
     with warnings.catch_warnings(action="error"):
         assert len(tracker.record(2).values) == int(7.5 ** (1 / 0.6))
+
+
+def test_a_step_is_whole_whatever_its_type(path, problem):
+    tracker = Tracker(path, *problem, k=1, threshold=None)
+    for step in 1.0, torch.tensor(2):
+        tracker.record(step)
+    with pytest.raises(InputError, match=r"whole numbers, not 2\.5"):
+        tracker.record(2.5)
+    assert pd.read_parquet(path)["step"].tolist() == [1, 2]

@@ -202,3 +202,28 @@ def test_a_stored_log_with_ids_opens_and_continues(tmp_path):
 def test_published_probabilities_show_few_errors_in_cifar_10s_test_set(real_data):
     """Northcutt, Athalye and Mueller (2021) had people confirm 0.54%. The model itself errs on 7%."""
     assert audit(real_data / "predictions/cifar10_probabilities.npz").rate < 0.01
+
+
+def test_every_way_to_name_the_classes_and_the_rows_gives_one_audit(simulated):
+    run, names = simulated(classes=3, examples=600), ["c", "a", "b"]
+    p, index = softmax(run.evidence, 1), pd.RangeIndex(1000, 1600)
+    expected = audit(run.labels, p, classes=names).suspects
+    for labels, probabilities, classes in (
+        (run.labels, p, {"a": 1, "b": 2, "c": 0}),
+        (run.labels, pd.DataFrame(p)[[2, 0, 1]], {2: "b", 0: "c", 1: "a"}),
+        (np.array(names)[run.labels], p, names),
+        (run.labels, pd.DataFrame(p, columns=names)[["a", "b", "c"]], names),
+    ):
+        assert_frame_equal(audit(labels, probabilities, classes=classes).suspects, expected, atol=1e-4)
+    found = audit(pd.Series(run.labels, index), p, classes=names).suspects
+    assert_frame_equal(found, expected.assign(id=expected["id"] + 1000))
+    with pytest.raises(InputError, match="different indexes"):
+        audit(pd.Series(run.labels), pd.DataFrame(p).sample(frac=1, random_state=0))
+    with pytest.raises(InputError, match="classes must list"):
+        audit(run.labels, p, classes="abc")
+
+
+@pytest.mark.parametrize("ids", [[2**63, 2**63 + 1], [1, 2**63], [1, 2**70]])
+def test_ids_too_large_to_keep_are_refused(tmp_path, ids):
+    with pytest.raises(InputError, match="too large"), Recorder(tmp_path) as recorder:
+        recorder.add(0, [0, 1], np.eye(2), split="train", ids=ids)

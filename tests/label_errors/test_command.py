@@ -83,3 +83,11 @@ def test_a_folders_pictures_answer_to_their_paths_and_stems(tmp_path):
     assert [bool(each.png) for each in shown] == [True, True, False]
     with pytest.raises(InputError, match="none of the suspects"):
         exhibits(tmp_path, [8])
+
+
+def test_an_empty_text_cannot_shift_the_rows_after_it(tmp_path):
+    pd.DataFrame({"text": ["a", "b\n\nb", "c"]}).to_csv(path := tmp_path / "texts.csv", index=False)
+    assert exhibits(path, [2])[0].text == "c"
+    pd.DataFrame({"text": ["a", "", "c", "d"]}).to_csv(path, index=False)
+    with pytest.raises(InputError, match="empty row"):
+        exhibits(path, [2])

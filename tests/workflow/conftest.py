@@ -21,15 +21,13 @@ class Checkout:
         self.folder, self.results = folder, folder / "results/test"
         inherited = {name: value for name, value in os.environ.items() if name != "SNAKEMAKE_OUTPUT_CACHE"}
         self.environment = inherited | {"PYTHONPATH": str(folder / "src")} | environment
-        self.write_code()
+        self.write_code(shutil.copy2)  # whose times keep the compiled files valid
 
-    def write_code(self):
-        """As a fresh `git checkout` would: the same bytes, with new times."""
+    def write_code(self, copy=shutil.copy):
+        """By default as a fresh `git checkout` would: the same bytes, with new times."""
         for part in PARTS:
             if (ROOT / part).is_dir():
-                shutil.copytree(
-                    ROOT / part, self.folder / part, copy_function=shutil.copy, dirs_exist_ok=True
-                )
+                shutil.copytree(ROOT / part, self.folder / part, copy_function=copy, dirs_exist_ok=True)
             else:
                 self.folder.mkdir(exist_ok=True)
                 shutil.copy(ROOT / part, self.folder)

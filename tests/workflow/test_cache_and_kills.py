@@ -77,12 +77,14 @@ def kill_at_a_new(pattern, process, checkout):
     process.communicate()
 
 
-def test_a_run_killed_at_every_stage_ends_with_the_same_tables(new_checkout, finished):
+@pytest.mark.parametrize("experiments", [1, pytest.param(3, marks=pytest.mark.acceptance)])
+def test_a_run_killed_at_every_stage_ends_with_the_same_tables(new_checkout, finished, experiments):
     checkout = new_checkout()
     config = {"scale": "test", "device": "cpu", "checkpoint_seconds": 1}
     tables = {"spirals_tanh": "plane/trajectories", "mnist_relu": "plane/trajectories"}
     tables |= {"teacher_student": "curvature/runs"}
     targets = [f"results/test/experiments/{name}/{table}.parquet" for name, table in tables.items()]
+    del targets[experiments:]
     stages = ["datasets/*.npz", "runs/**/losses.parquet", "runs/**/.weights.parquet.json"]
     for pattern in *stages, "runs/**/trajectory.parquet", "logs/experiments/**/*.log":
         process = checkout.start("--cores", "8", *targets, config=config, start_new_session=True)

@@ -24,15 +24,15 @@ def test_nothing_reruns_for_a_comment_a_docstring_or_where_a_job_runs(rerun):
 
 
 def test_more_seeds_train_only_the_new_ones_and_the_partial_block(rerun):
-    more = {"mnist_tanh": {"runs": 3}, "spirals_relu": {"runs": 5}}
+    more = {"mnist_tanh": {"runs": 3}, "spirals_sigmoid": {"runs": 5}}
     assert rerun.planned(experiments=more)[1] == {
         "mnist_tanh/0/1-1",
         "mnist_tanh/0/2-2",
-        "spirals_relu/0/0-4",
+        "spirals_sigmoid/0/0-4",
     }
     # With blocks of three, the first was full.
-    assert rerun.planned(experiments={"spirals_relu": {"runs": 5}}, seeds_per_job=3)[1] == {
-        "spirals_relu/0/3-4"
+    assert rerun.planned(experiments={"spirals_sigmoid": {"runs": 5}}, seeds_per_job=3)[1] == {
+        "spirals_sigmoid/0/3-4"
     }
 
 
@@ -85,9 +85,9 @@ def test_a_result_that_was_swapped_or_has_no_record_is_made_again(rerun):
 
 
 def test_deleted_raw_logs_rerun_nothing_until_their_settings_change(rerun):
-    for path in rerun.results.glob("runs/spirals_relu/*/*/*.parquet"):
+    for path in rerun.results.glob("runs/spirals_sigmoid/*/*/*.parquet"):
         path.unlink()
     assert not rerun.planned()[0]
-    assert rerun.planned(experiments={"spirals_relu": {"training": {"epochs": 4}}})[1] == {
-        "spirals_relu/0/0-2"
+    assert rerun.planned(experiments={"spirals_sigmoid": {"training": {"epochs": 4}}})[1] == {
+        "spirals_sigmoid/0/0-2"
     }

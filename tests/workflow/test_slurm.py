@@ -34,7 +34,8 @@ GPU_RULES = {
     ],
 )
 def test_the_cluster_plans_the_paper_unless_told_otherwise(new_checkout, arguments, config, scale):
-    printed = new_checkout().snakemake("--profile", "slurm", "--dry-run", *arguments, config=config)
+    target = f"results/{scale}/experiments/mnist_tanh/plane/trajectories.parquet"
+    printed = new_checkout().snakemake(target, "--profile", "slurm", "--dry-run", *arguments, config=config)
     assert f"infocurve: scale {scale}," in printed
     assert ("block=99-99" in printed) == (scale == "paper")
     assert ("rule download:" in printed) == (scale == "paper")

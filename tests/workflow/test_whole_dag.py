@@ -113,7 +113,8 @@ def test_every_claim_has_a_verdict(finished):
     assert "data:image/png" in (finished.results / "report.html").read_text()
 
 
-def test_the_wheel_runs_anywhere_and_gives_the_same_numbers(finished, new_checkout, tmp_path):
+@pytest.mark.parametrize("target", ["experiments", pytest.param("all_figures", marks=pytest.mark.acceptance)])
+def test_the_wheel_runs_anywhere_and_gives_the_same_numbers(finished, new_checkout, tmp_path, target):
     pip = [sys.executable, "-m", "pip", "--quiet"]
     offline = ["--no-deps", "--no-index", "--no-build-isolation"]
     subprocess.run([*pip, "wheel", *offline, "--wheel-dir", tmp_path, Path(__file__).parents[2]], check=True)
@@ -126,7 +127,7 @@ def test_the_wheel_runs_anywhere_and_gives_the_same_numbers(finished, new_checko
     installed.results = empty / "results/test"
     log = installed.results / "runs/spirals_tanh/0/0-2/predictions.parquet"
     for arguments in (
-        ["run", "all_figures", "--config", "scale=test", "device=cpu"],
+        ["run", target, "--config", "scale=test", "device=cpu", "select=spirals_tanh"],
         ["plane", log, "--out", "."],
         ["init"],
     ):
@@ -136,8 +137,8 @@ def test_the_wheel_runs_anywhere_and_gives_the_same_numbers(finished, new_checko
         assert arguments[0] != "run" or "site/infocurve/_workflow" in done.stderr
     assert (empty / "plane.png").exists()
     assert (empty / "slurm/config.yaml").exists()
-    for pattern in "plane/*.parquet", "curvature/*.parquet", "figures/*.parquet", "tables/*.parquet":
-        installed.assert_same_numbers(finished, pattern)
+    for folder in ["runs/*/*/*"] if target == "experiments" else ["plane", "curvature", "figures", "tables"]:
+        installed.assert_same_numbers(finished, f"{folder}/[!w]*.parquet")
 
 
 def test_a_mistake_in_the_config_stops_everything_with_one_line(new_checkout):

@@ -114,6 +114,8 @@ def merge(under: Any, over: Any) -> Any:
     >>> merge({"a": {"b": 1, "c": [2]}}, {"a": {"c": [3]}})
     {'a': {'b': 1, 'c': [3]}}
     """
+    if isinstance(under, str) and isinstance(over, Mapping):  # as in `loss: gce`
+        under = {"kind": under}
     if not (isinstance(under, Mapping) and isinstance(over, Mapping)):
         return over
     if "kind" in over and over["kind"] != under.get("kind", over["kind"]):

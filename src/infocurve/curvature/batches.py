@@ -7,6 +7,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from functools import partial
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,11 +28,16 @@ class Batch(NamedTuple):
 
 
 class Batches:
-    """Slices of an `(inputs, targets)` pair or of a dict, or a loader's batches. Each may nest tensors."""
+    """Slices of an `(inputs, targets)` pair or of a dict, or a loader's batches. Each may nest tensors.
 
-    def __init__(self, data: Any, batch_size: int = BATCH_SIZE) -> None:
-        if batch_size < 1:
+    NumPy's arrays become tensors of the kinds that the model and torch's losses take.
+    """
+
+    def __init__(self, data: Any, model: nn.Module, batch_size: int = BATCH_SIZE) -> None:
+        if not isinstance(batch_size, Integral) or batch_size < 1:
             raise InputError(f"batch_size must be at least 1, not {batch_size}.")
+        double = any(each.dtype == torch.float64 for each in model.parameters())
+        self._batch = partial(_batch, dtype=torch.float64 if double else torch.float32)
         if isinstance(data, Iterator):
             raise InputError("data can be gone through only once. Pass the DataLoader itself, or a list.")
         unbatched = isinstance(data, Dataset) and not isinstance(data, IterableDataset)
@@ -40,9 +46,11 @@ class Batches:
                 f"data must be a dict, an (inputs, targets) pair or a DataLoader, not {_kind(data)}."
             )
         self.source = data
-        self._list = [*map(_batch, data)] if isinstance(data, list | tuple) and not _is_pair(data) else None
+        self._list = (
+            [*map(self._batch, data)] if isinstance(data, list | tuple) and not _is_pair(data) else None
+        )
         if _is_pair(data) or isinstance(data, Mapping):
-            whole = _batch(data)
+            whole = self._batch(data)
             if len(lengths := {len(part) for part in _rows(whole)}) == 1:
                 firsts = range(0, whole.examples, batch_size)
                 self._list = [part_of(whole, slice(first, first + batch_size)) for first in firsts]
@@ -65,7 +73,7 @@ class Batches:
         return self._list is not None and len(self._list) == 1
 
     def __iter__(self) -> Iterator[Batch]:
-        return map(_batch, self.source) if self._list is None else iter(self._list)
+        return map(self._batch, self.source) if self._list is None else iter(self._list)
 
 
 class Checksum:
@@ -109,6 +117,10 @@ class Caller:
             else:
                 self._first = way
                 return outputs
+        errors[0].add_note(
+            "infocurve cuts a pair or a dict along axis 0, into batches of batch_size. To keep it whole,"
+            " put it in a list."
+        )
         raise errors[0]
 
     def _ways(self, inputs: Any, targets: Any) -> list[Callable[[], Any]]:
@@ -212,7 +224,12 @@ def _is_pair(data: Any) -> bool:
     return not all(isinstance(part, tuple | list) for part in data)
 
 
-def _batch(batch: Any) -> Batch:
+def _from_numpy(array: np.ndarray, dtype: torch.dtype) -> Tensor:
+    tensor = torch.from_numpy(array.copy())
+    return tensor.to({torch.float64: dtype, torch.int32: torch.int64}.get(tensor.dtype, tensor.dtype))
+
+
+def _batch(batch: Any, dtype: torch.dtype) -> Batch:
     if isinstance(batch, Mapping):
         batch = batch, batch.get("labels", batch.get("label", batch))
     if not isinstance(batch, tuple | list) or len(batch) != 2:
@@ -221,7 +238,7 @@ def _batch(batch: Any) -> Batch:
             "Give the DataLoader a collate_fn that returns one; the inputs may be a dict or a tuple."
         )
     plain = [dict(part) if isinstance(part, Mapping) else part for part in batch]
-    inputs, targets = map_tensors(partial(torch.tensor, device="cpu"), plain, np.ndarray)
+    inputs, targets = map_tensors(partial(_from_numpy, dtype=dtype), plain, np.ndarray)
     if not (tensors := _rows([targets, inputs])):
         raise InputError(f"the inputs and targets hold no tensors: {_kind(inputs)} and {_kind(targets)}.")
     return Batch(inputs, targets, len(tensors[0]))

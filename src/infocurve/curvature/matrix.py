@@ -77,7 +77,7 @@ class Operator:
         self.dtype = torch.float64 if any(each.dtype == torch.float64 for each in chosen) else torch.float32
         self.device = self._double_device = chosen[0].device
         self._model, self._training = model, training
-        self._loss = MeanLoss(model, loss_fn, Batches(data, batch_size))
+        self._loss = MeanLoss(model, loss_fn, Batches(data, model, batch_size))
         self._scale = None if preconditioner is None else inverse_root(preconditioner, chosen, self.dtype)
         self.method: Method = "autograd"
         self.verdict: Verdict | None = None

@@ -135,8 +135,10 @@ class Request:
             raise InputError(f"limit must be from 0 to {MOST_PAIRS}, not {self.limit}.")
         if self.above is not None and (self.order == "smallest" or math.isnan(self.above)):
             raise InputError("above must be a number, and goes with the order 'largest' or 'magnitude'.")
-        if not 0 < self.tolerance < 1:
-            raise InputError(f"tolerance must be between 0 and 1, not {self.tolerance}.")
+        if isinstance(self.tolerance, str) or not 0 < self.tolerance < 1:
+            raise InputError(f"tolerance must be between 0 and 1, not {self.tolerance!r}.")
+        if not isinstance(self.seed, Integral):
+            raise InputError(f"seed must be a whole number, not {self.seed!r}.")
         if self.max_iterations < 1:
             raise InputError(f"max_iterations must be at least 1, not {self.max_iterations}.")
 

@@ -3,9 +3,11 @@
 import math
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 from infocurve.curvature.batches import BATCH_SIZE, Batches
 from infocurve.curvature.floors import classification_floor, regression_floor
@@ -20,7 +22,7 @@ class StoppingRule:
     """Fires once the loss on the whole training set is no more than the noise alone would give.
 
     This is Morozov's discrepancy principle. Give `sigma` for regression, or `noise` and `classes` for a
-    classifier that outputs logits. With `noise="estimate"` the rule finds the noise from the run itself. It
+    classifier. With `noise="estimate"` the rule finds the noise from the run itself. It
     measures the plain mean squared error or cross-entropy in evaluation mode, whatever the loop minimises.
 
     >>> rule = StoppingRule(nn.Linear(1, 1), (torch.zeros(4, 1), torch.full((4,), 9.0)), sigma=0.5)
@@ -41,21 +43,23 @@ class StoppingRule:
         self._loss_fn: LossFunction
         self._watch: NoiseWatch | None = None
         self._seen: list[Shortlist] = []
+        self._squashes = _Squashes()
         if isinstance(noise, str):
             if noise != "estimate" or sigma is not None:
                 raise InputError(
                     f"noise is a share of the labels or 'estimate', without sigma; not {noise!r}."
                 )
-            self._watch, self._loss_fn = NoiseWatch(), _CrossEntropy(classes, self._seen)
+            self._watch, self._loss_fn = NoiseWatch(), _CrossEntropy(classes, self._squashes, self._seen)
             self.floor, noise = 0.0, None
         elif sigma is not None and noise is None and classes is None:
-            if not 0 < sigma < math.inf:
+            if np.size(sigma) != 1 or not 0 < sigma < math.inf:
                 raise InputError(f"sigma must be a positive standard deviation, not {sigma}.")
             self.floor, self._loss_fn = float(regression_floor(sigma)), _squared_error
         elif sigma is None and noise is not None and classes is not None:
             if classes < 2 or not 0 < noise < 1 - 1 / classes:
                 raise InputError(f"the rule needs 0 < noise < 1 − 1/classes, not {noise=} with {classes=}.")
-            self.floor, self._loss_fn = float(classification_floor(noise, classes)), _CrossEntropy(classes)
+            self.floor = float(classification_floor(noise, classes))
+            self._loss_fn = _CrossEntropy(classes, self._squashes)
         else:
             raise InputError(
                 "give either sigma, for regression, or for classification noise and classes, or "
@@ -64,12 +68,12 @@ class StoppingRule:
         self.noise: float | None = noise
         self.losses: dict[int, float] = {}
         self._model, self._data = model, data
-        self._batches = Batches(data, batch_size)
+        self._batches = Batches(data, model, batch_size)
         self._checked_data = self._batches.fixed
 
     def should_stop(self, step: int) -> bool:
         """Measure the loss as it is now. True if it has reached the floor, at this step or an earlier one."""
-        with undisturbed(self._model, self._data):
+        with undisturbed(self._model, self._data), self._squashes:
             loss = MeanLoss(self._model, self._loss_fn, self._batches)
             # A second pass, the first time only, shows whether the loader augments or samples at random.
             for _ in range(1 if self._checked_data else 2):
@@ -105,14 +109,32 @@ def _squared_error(outputs: Tensor, targets: Tensor) -> Tensor:
     return (outputs.squeeze().double() - targets.squeeze()).square().mean()
 
 
+class _Squashes(TorchFunctionMode):
+    """Finds the logits of a model that ends in a sigmoid or a softmax. Its outputs alone would not tell."""
+
+    _latest: tuple[Tensor, Tensor] | None = None
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        if args and getattr(func, "__name__", "") in ("sigmoid", "softmax"):
+            self._latest = args[0], result
+        return result
+
+    def undone(self, outputs: Tensor) -> Tensor:
+        latest, self._latest = self._latest, None
+        if latest and torch.equal(latest[1].flatten().to(outputs), outputs.flatten()):
+            return latest[0].reshape(outputs.shape)
+        return outputs
+
+
 class _CrossEntropy:
     """Leaves each batch's shortlist in `seen`, if there is one."""
 
-    def __init__(self, classes: int | None, seen: list[Shortlist] | None = None) -> None:
-        self._classes, self._seen = classes, seen
+    def __init__(self, classes: int | None, squashes: _Squashes, seen: list[Shortlist] | None = None) -> None:
+        self._classes, self._squashes, self._seen = classes, squashes, seen
 
     def __call__(self, outputs: Any, labels: Tensor) -> Tensor:
-        logits = getattr(outputs, "logits", outputs)
+        logits = self._squashes.undone(getattr(outputs, "logits", outputs))
         if self._classes in (2, None) and logits.numel() == labels.numel():
             logits, labels = functional.pad(logits.reshape(-1, 1), (1, 0)), labels.flatten()
         classes = self._classes or logits.shape[1]

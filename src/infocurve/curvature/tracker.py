@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import reduce
 from operator import and_
@@ -99,6 +99,7 @@ class Tracker:
 
     def record(self, step: int) -> Spectrum:
         """Measure the model as it is now, starting from the last answer, and write the log."""
+        step = _whole(step)
         shared = _BLANK | self._keys | {"step": step}
         _table([shared])
         operator = Operator(*self._problem, **self._settings)
@@ -194,6 +195,13 @@ def _ranked(found: Spectrum, **shared: Any) -> Iterator[dict[str, Any]]:
         zip(found.values.tolist(), found.residuals.tolist(), strict=True), 1
     ):
         yield {"rank": rank, "value": value, "residual": residual, **shared}
+
+
+def _whole(step: Any) -> int:
+    with suppress(TypeError, ValueError, OverflowError):
+        if int(step) == step:
+            return int(step)
+    raise InputError(f"steps are whole numbers, not {step!r}.")
 
 
 def _table(rows: list[dict[str, Any]]) -> pa.Table:

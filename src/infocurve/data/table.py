@@ -133,8 +133,8 @@ def encode(rows: Any, encoding: TableEncoding) -> NDArray[np.float32]:
         found = positions(own, column.values, encoding.match_case)
         if (new := own.notna() & (found < 0)).any():
             warnings.warn(
-                f"{path}: column {column.name!r} has {own[new].iloc[0]!r}, which training never saw. It"
-                " counts as empty.",
+                f"{path}: column {column.name!r} has {str(own[new].iloc[0])!r}, which training never saw. It"
+                " counts as empty. If pandas has made numbers of its text, read it with dtype=str.",
                 stacklevel=1,
             )
         x.append((found[:, None] == np.arange(len(column.values))).astype(np.float32))

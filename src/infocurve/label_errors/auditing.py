@@ -47,7 +47,7 @@ def audit(
     *,
     run: str | int | None = None,
     split: str | None = None,
-    classes: Sequence[str] | None = None,
+    classes: Sequence[str] | Mapping[Any, Any] | None = None,
     columns: Mapping[str, str] | None = None,
 ) -> Audit:
     """How many labels are wrong, and which.
@@ -59,11 +59,43 @@ def audit(
     >>> round(audit(labels, [[0.9, 0.1]] * 400 + [[0.1, 0.9]] * 400).rate, 3)
     0.05
     """
-    if isinstance(probabilities, pd.DataFrame) and probabilities.columns.inferred_type == "string":
-        log = probabilities.assign(y_true=np.asarray(log))
-    elif probabilities is not None:
-        log = {"y_true": log, "scores": probabilities}
-    return judge(read_evidence(log, run, split, columns), classes)
+    names = None if classes is None else _in_order(classes)
+    if probabilities is not None:
+        log = _one_table(log, probabilities, names)
+    return judge(read_evidence(log, run, split, columns), names)
+
+
+def _in_order(classes: Any) -> list[Any]:
+    """From a list of names, or from a mapping either way between them and 0, 1, …"""
+    if isinstance(classes, Mapping):
+        for by_number in classes, {number: name for name, number in classes.items()}:
+            if set(by_number) == set(range(len(classes))):
+                return [by_number[number] for number in range(len(classes))]
+    elif np.ndim(classes) == 1:
+        return list(classes)
+    raise InputError("classes must list the names of classes 0, 1, …, or map those numbers to them.")
+
+
+def _one_table(labels: Any, probabilities: Any, names: list[Any] | None) -> Any:
+    """Rows go together by their places. Where pandas has numbered them otherwise, its index gives the ids."""
+    indexed = [each.index for each in (labels, probabilities) if isinstance(each, pd.Series | pd.DataFrame)]
+    own = [index for index in indexed if not index.equals(pd.RangeIndex(len(index)))]
+    if own and not own[-1].equals(indexed[0]):
+        raise InputError(
+            "the labels and the probabilities have different indexes. Align them, or pass arrays."
+        )
+    ids = {"id": own[0].to_numpy()} if own else {}
+    if isinstance(probabilities, pd.DataFrame):
+        if probabilities.columns.inferred_type == "integer":
+            probabilities = probabilities.add_prefix("prob_")
+        elif names and set(names) == set(probabilities.columns):
+            probabilities = probabilities[names].to_numpy()
+    if names and isinstance(labels, list | np.ndarray | pd.Series):
+        places = {name: place for place, name in enumerate(names) if isinstance(name, str)}
+        labels = [places.get(each, each) if isinstance(each, str) else each for each in labels]
+    if isinstance(probabilities, pd.DataFrame):
+        return probabilities.assign(y_true=np.asarray(labels), **ids)
+    return {"y_true": labels, "scores": probabilities} | ids
 
 
 def judge(evidence: Evidence, names: Sequence[Any] | None = None) -> Audit:
@@ -82,7 +114,7 @@ def judge(evidence: Evidence, names: Sequence[Any] | None = None) -> Audit:
     noise = estimate_noise(paused, count)
     score, suggested = suspicion(early, noise)
 
-    index = pd.Index(names or evidence.classes or range(count))
+    index = pd.Index(_named(evidence.classes, names) or range(count))
     suspects = pd.DataFrame(
         {
             "id": roll.ids.to_pandas(),
@@ -103,6 +135,15 @@ def judge(evidence: Evidence, names: Sequence[Any] | None = None) -> Audit:
         () if evidence.out_of_sample else tuple(evidence.steps[place] for place in window.pause),
         doubts,
     )
+
+
+def _named(own: list[Any] | None, names: Sequence[Any] | None) -> list[Any] | None:
+    """The classes of a table's score columns, which may be in any order, under the user's names."""
+    if not names or (own and set(own) == set(names)):
+        return own
+    if own and all(isinstance(each, int) for each in own):
+        return [*(names[rank] for rank in np.argsort(np.argsort(own))), *names[len(own) :]]
+    return list(names)
 
 
 def occupied(transitions: pd.DataFrame) -> pd.DataFrame:

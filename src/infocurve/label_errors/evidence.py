@@ -255,7 +255,8 @@ def _places(labels: pd.Series, classes: list[Any], name: str) -> NDArray[np.int6
 
 def plain_ids(ids: pd.Series) -> pa.Array:
     """Integers where nothing is lost by that, and text otherwise: 7 is a number, and 007 a name."""
-    if ids.dtype.kind in "iu" or (ids.dtype.kind == "f" and (ids % 1 == 0).all()):
+    whole = ids.dtype.kind in "iu" or (ids.dtype.kind == "f" and (ids % 1 == 0).all())
+    if whole and not (ids > np.iinfo(np.int64).max).any():
         return pa.array(ids.to_numpy(np.int64))
     text = ids.astype(str)
     if text.str.fullmatch(r"0|-?[1-9]\d{0,17}").all():

@@ -1,5 +1,6 @@
 """What a suspect looks like: its picture or its text, from the user's own files."""
 
+import csv
 import io
 import warnings
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from PIL import Image, ImageOps
 from infocurve.errors import InputError
 from infocurve.label_errors.evidence import plain_ids, read_frame
 from infocurve.logs.columns import column_name
-from infocurve.logs.text import text_lines
+from infocurve.logs.text import text_file, text_lines
 
 PIXELS, CHARACTERS = 128, 600
 TEXT = ("text", "sentence")
@@ -70,10 +71,20 @@ def _rows(path: Path) -> pd.DataFrame:
             f"{path} has no column named text or image (found: {', '.join(frame.columns[:12])})."
         )
     named = next((name for name in ("id", "ids") if name in frame), None)
+    if not named and path.suffix.lower() in (".csv", ".tsv", ".txt") and _has_a_gap(path):
+        raise InputError(f"{path} has an empty row, so its rows' places can't be ids. Add an id column.")
     ids = plain_ids(frame[named] if named else pd.Series(range(len(frame)))).to_pandas().astype(str)
     if ids.duplicated().any():
         raise InputError(f"{path} has repeated ids, such as {ids[ids.duplicated()].iloc[0]!r}.")
     return pd.DataFrame(found).set_axis(pd.Index(ids))
+
+
+def _has_a_gap(path: Path) -> bool:
+    """An example with no text, or just a blank line? The reader drops both."""
+    csv.field_size_limit(2**31 - 1)
+    with text_file(path) as file:
+        filled = "".join("x" if "".join(row).strip(" \t;|") else " " for row in csv.reader(file))
+    return " " in filled.strip()
 
 
 def exhibit(text: Any = None, picture: Any = None, home: Path = Path()) -> Exhibit:

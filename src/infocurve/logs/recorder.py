@@ -129,12 +129,17 @@ def _names(values: NDArray, column: str, where: str) -> NDArray:
         if any(value is None or value != value for value in values):
             raise InputError(f"{column} {where} has a missing value.")
         whole = column == "id" and all(isinstance(value, int | np.integer) for value in values)
-        return values.astype(np.int64 if whole else str)
+        if not whole:
+            return values.astype(str)
     if values.dtype.kind == "f" and len(odd := values[~np.isfinite(values) | (values != np.floor(values))]):
         cure = "Give classes, or a score for each class of an example."
         if column == "id":
             cure = "An id is a whole number or text, and may not be missing."
         raise InputError(f"{column} {where} holds {odd[0]:.4g}. {cure}")
+    if values.dtype.kind in "fuO" and int(abs(values).max(initial=0)) >= 2 ** (
+        53 if values.dtype.kind == "f" else 63
+    ):
+        raise InputError(f"{column} {where} has a number too large to keep exactly. Give them all as text.")
     return values.astype(np.int64)
 
 
