@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 from typing import get_args
 
 import pytest
@@ -95,7 +96,7 @@ def sections(*annotations):
 
 
 def test_the_manual_names_every_key():
-    manual = (ROOT / "docs/config.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/config.md").read_text()
     keys = {
         key
         for section in sections(schema.Classification, schema.TeacherStudent, schema.Settings)
