@@ -18,7 +18,7 @@ from infocurve.pipeline.sizes import Extent, Network, extent_of, network_of
 from infocurve.schedule import logged_steps, spaced
 from infocurve.training.blocks import LOOK_RATIO, ClassifierBlock, StudentBlock
 
-_START_MINUTES, _MARGIN = 10, 3
+_START_MINUTES, _MARGIN = 6, 3
 # A process with its libraries. CUDA's own take 1 to 2 GB more, and `auto` may or may not find a GPU.
 _BASE_MEGABYTES = {None: 1_000, "cpu": 1_500, "auto": 2_600, "cuda": 4_000}
 _PRODUCTS = 100  # of a matrix with a vector, for one snapshot's eigenvalues
@@ -66,7 +66,7 @@ class Requests:
                 work = len(block.seeds) * _weights(block.data, block.model)
                 step = 5e-4 + 6 * work * block.data.train / self._speed.operations
                 kept = 4 * work * _snapshots(block)
-                return Cost(block.recipe.steps * step, 4 * kept, kept)
+                return Cost(block.recipe.steps * step, 2 * kept, kept)
             case jobs.ExtractStudentCurvature(block=block):
                 runs, weights = len(block.seeds), _weights(block.data, block.model)
                 solves = job.curvature.steps + (
