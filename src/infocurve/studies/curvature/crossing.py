@@ -30,13 +30,11 @@ STUDENT_READINGS = {
 
 
 def crossing_at(runs: StudentRuns, steps: pd.Series) -> StudentRuns:
-    """The same runs, had each crossed at the logged step nearest to its entry of `steps`."""
-    excess = _excess(runs)
-    nearest = excess.columns.get_indexer(pd.Index(steps.astype(float)), method="nearest")
-    steps = pd.Series(excess.columns[nearest], steps.index)
-    return replace(
-        runs, outcomes=runs.outcomes.assign(crossing_step=steps, excess_error=at_steps(excess, steps))
-    )
+    """The same runs, had each crossed at its own logged step nearest to its entry of `steps`."""
+    distance = (runs.steps.step - runs.steps.run.map(steps.astype(float))).abs().dropna()
+    nearest = runs.steps.loc[distance.groupby(runs.steps.run).idxmin()].set_index("run")
+    excess = nearest.test_mse_clean / runs.least_error - 1
+    return replace(runs, outcomes=runs.outcomes.assign(crossing_step=nearest.step, excess_error=excess))
 
 
 @partial(

@@ -174,7 +174,10 @@ def _how_fitted(results: Results, family: str) -> Iterator[Finding]:
 def widest_point_overfits(results: Results, family: str) -> Iterator[Finding]:
     for runs, noiseless in zip(results.students(family), results.students(FITTED_NOISELESS), strict=False):
         widest = _widest_step(runs, results.reading)
-        late = means(widest > runs.outcomes.test_min_step[widest.index].astype(float))
+        # The entropy is measured far less often than the error: its next step after the minimum is no later.
+        steps = _model_entropy(runs, results.reading).columns
+        least = runs.outcomes.test_min_step[widest.index].astype(float)
+        late = means(pd.Series(steps.searchsorted(widest) > steps.searchsorted(least), widest.index))
         measure = "Share of runs whose model entropy peaks after the test minimum"
         yield Finding(measure, runs, late.estimate(), above(0.5))
         both = {"noisy": runs, "clean": noiseless}
