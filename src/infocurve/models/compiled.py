@@ -47,22 +47,36 @@ def exp(x: Any) -> Any:
     return _0 if x < np.float32(-87) else _INFINITY if x > np.float32(88) else power
 
 
+@numba.njit(forceinline=True, fastmath={"contract"})
+def _combine_few(out: NDArray, start: Any, weights: NDArray, tile: NDArray, rows: int) -> None:
+    """`_combine` in one pass, which is vectorised if the caller spells out the number of `rows`."""
+    for n in range(_BATCH):
+        total = start
+        for i in range(rows):
+            total += weights[i] * tile[i, n]
+        out[n] = total
+
+
 @_inlined
 def _combine(out: NDArray, start: Any, weights: NDArray, tile: NDArray) -> None:
     """out = start + weights @ tile."""
-    for n in range(len(out)):
+    if len(tile) == 2:
+        return _combine_few(out, start, weights, tile, 2)
+    if len(tile) == 3:
+        return _combine_few(out, start, weights, tile, 3)
+    for n in range(_BATCH):
         out[n] = start
     grouped = len(tile) - len(tile) % _GROUP
     for first in range(0, grouped, _GROUP):
         group, rows = weights[first:], tile[first:]
-        for n in range(len(out)):
+        for n in range(_BATCH):
             total = out[n]
             for i in range(_GROUP):
                 total += group[i] * rows[i, n]
             out[n] = total
     for i in range(grouped, len(tile)):
         weight, row = weights[i], tile[i]
-        for n in range(len(out)):
+        for n in range(_BATCH):
             out[n] += weight * row[n]
 
 
@@ -73,13 +87,13 @@ def _apply_layer(out: NDArray, weight: NDArray, bias: NDArray, activation: int, 
         z = out[unit]
         _combine(z, bias[unit], weight[unit], tile)
         if activation == TANH:
-            for n in range(len(z)):
+            for n in range(_BATCH):
                 z[n] = _2 / (_1 + exp(-_2 * z[n])) - _1
         elif activation == SIGMOID:
-            for n in range(len(z)):
+            for n in range(_BATCH):
                 z[n] = _1 / (_1 + exp(-z[n]))
         elif activation == RELU:
-            for n in range(len(z)):
+            for n in range(_BATCH):
                 z[n] = _0 if z[n] < _0 else z[n]
 
 

@@ -60,10 +60,17 @@ def literal(text: object) -> str:
 @styled()
 def save(figure: Figure, paths: Iterable[str | Path]) -> None:
     """Write the figure in the format that each path's suffix names, with no date inside."""
-    for path in map(Path, paths):
-        undated = {"CreationDate": None} if path.suffix == ".pdf" else None
-        with atomic(path) as scratch:
-            figure.savefig(scratch, metadata=undated, bbox_inches="tight")
+    # Laying out costs more than drawing, so it is done once for all the formats.
+    figure.set_dpi(_STYLE["savefig.dpi"])
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+    box = figure.get_tightbbox().padded(0.1)
+    with mpl.rc_context({"figure.constrained_layout.use": False}):
+        figure.set_layout_engine(None)
+        for path in map(Path, paths):
+            undated = {"CreationDate": None} if path.suffix == ".pdf" else None
+            with atomic(path) as scratch:
+                figure.savefig(scratch, metadata=undated, bbox_inches=box)
 
 
 def headline(axes: Axes, title: str, caveat: str = "", width: int = 52) -> None:

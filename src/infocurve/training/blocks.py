@@ -28,7 +28,7 @@ class Networks(Protocol):
     chunk: int  # examples to evaluate at a time
 
     def update(self, rows: "Tensor", labels: "Tensor", step: int, epoch: int) -> None:
-        """One step of the recipe on these training rows. Both tensors are (runs, batch)."""
+        """One step of the recipe on these training rows. Both are (runs, batch), of any integers."""
 
     def logits(self, x: "Tensor") -> "Tensor":
         """(runs, classes, examples), in evaluation mode, for inputs that all runs share."""

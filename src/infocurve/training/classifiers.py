@@ -65,9 +65,7 @@ class Classifiers:
         epoch, batch = divmod(step, self._batches)
         if epoch != self._epoch:
             self._shuffle(epoch)
-        size = self._recipe.batch_size
-        rows, labels = (part[:, batch * size : (batch + 1) * size].long() for part in self._shuffled)
-        self.networks.update(rows, labels, step, epoch)
+        self.networks.update(*self._shuffled[batch], step, epoch)
 
     def observe(self, step: int) -> None:
         if self.looks:
@@ -89,7 +87,7 @@ class Classifiers:
             self.snapshots.append(self.networks.tensors())
 
     def _shuffle(self, epoch: int) -> None:
-        """Each run's rows in this epoch's order, and their labels: cheaper fetched now, run by run."""
+        """Each batch of this epoch's rows, and their labels: cheaper fetched now, run by run."""
         rows, labels = (
             torch.empty(len(self.runs), self._fitted, dtype=dtype, pin_memory=self._on_gpu)
             for dtype in (torch.int32, torch.int16)
@@ -100,7 +98,8 @@ class Classifiers:
             own_rows[:] = batch_order(run, epoch, self._fitted).numpy()
             own_labels[:] = known.take(own_rows)
         self._epoch = epoch
-        self._shuffled = [part.to(self._x.device, non_blocking=True) for part in (rows, labels)]
+        sent = (part.to(self._x.device, non_blocking=True) for part in (rows, labels))
+        self._shuffled = [*zip(*(part.split(self._recipe.batch_size, dim=1) for part in sent), strict=True)]
 
     def _chunks(self, rows: range) -> Iterator[slice]:
         size = self.networks.chunk

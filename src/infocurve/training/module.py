@@ -38,6 +38,7 @@ class Single:
     def update(self, rows: Tensor, labels: Tensor, step: int, epoch: int) -> None:
         if not self._module.training:
             self._module.train()
+        rows, labels = rows.long(), labels.long()
         x = self._batches.at(step, rows[0], self._steps - 1)
 
         def loss_with_gradient() -> Any:

@@ -27,6 +27,8 @@ class FlatOptimizer:
         self.parameters, self._recipe = parameters, recipe
         self.moments = parameters.new_zeros(2, len(parameters))
         self._mean, self._square = self.moments
+        # A Python number as an operand costs more than the arithmetic, for being made into a tensor.
+        self._one, self._beta2 = parameters.new_ones(()), parameters.new_full((), _BETA2)
 
     def step(self, gradient: Tensor, rate: float, step: int) -> None:
         """Make update number `step` + 1. Overwrites `gradient`."""
@@ -34,9 +36,9 @@ class FlatOptimizer:
             gradient.add_(self.parameters, alpha=weight_decay)
         if self._recipe.optimizer.kind == "Adam":
             self._mean.lerp_(gradient, 1 - _BETA1)
-            self._square.mul_(_BETA2).addcmul_(gradient, gradient, value=1 - _BETA2)
+            self._square.mul_(self._beta2).addcmul_(gradient, gradient, value=1 - _BETA2)
             first, second = 1 - _BETA1 ** (step + 1), (1 - _BETA2 ** (step + 1)) ** 0.5
-            spread = torch.sqrt(self._square, out=gradient).add_(_EPSILON * second)
+            spread = torch.sqrt(self._square, out=gradient).add_(self._one, alpha=_EPSILON * second)
             self.parameters.addcdiv_(self._mean, spread, value=-rate * second / first)
         else:
             if momentum := self._recipe.momentum:
@@ -64,9 +66,9 @@ class Ensemble:
     @torch.inference_mode()
     def backward(self, rows: Tensor, labels: Tensor) -> None:
         """Fill `gradient` with the mean cross-entropy's."""
-        activations = self._stack.forward(self._fetch(rows))
+        activations = self._stack.forward(self._fetch(rows.long()))
         # The cross-entropy's derivative by the logits: softmax − one-hot.
-        delta, labels = activations[-1].softmax(dim=1), labels[:, None]
+        delta, labels = activations[-1].softmax(dim=1), labels[:, None].long()
         delta.scatter_add_(1, labels, self._minus_one.expand(labels.shape))
         self._stack.backward(activations, delta)
         self.gradient /= rows.shape[1]
@@ -122,4 +124,4 @@ class CompiledEnsemble(Ensemble):
         self._fill_gradient = partial(compiled.cross_entropy_gradient, *arrays)
 
     def backward(self, rows: Tensor, labels: Tensor) -> None:
-        self._fill_gradient(rows.numpy(), labels.numpy())
+        self._fill_gradient(rows.numpy().astype(np.int64), labels.numpy().astype(np.int64))
