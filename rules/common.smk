@@ -42,7 +42,7 @@ FIGURES = [plot.name for plot in figures.FIGURES]
 REPORT_FIGURES = [plot.name for plot in figures.REPORT_FIGURES]
 GPUS = int(settings.device != "cpu")
 # A job in a conda environment finds the package here.
-os.environ["INFOCURVE_SOURCE"] = str(Path(infocurve.__file__).parents[1])
+os.environ.update(INFOCURVE_SOURCE=str(Path(infocurve.__file__).parents[1]))
 os.environ.update({**KEEP_FREED_MEMORY, **os.environ})
 
 if workflow.is_main_process:
@@ -173,3 +173,17 @@ def own_figure_inputs(wildcards):
 def own_figures(wildcards):
     with plain_errors():
         return plan.own_figures()
+
+
+def sweep_tables(sweep, *tables):
+    folder = RESULTS / "experiments" / sweep
+    return [folder / "experiments.parquet", *(folder / "plane" / f"{table}.parquet" for table in tables)]
+
+
+def noise_study_inputs(wildcards):
+    with plain_errors():
+        sweep = plan.noise_study()
+    return {
+        "tables": sweep_tables(sweep, "trajectories", "confusions", "transitions"),
+        "comparison": RESULTS / "experiments" / sweep / "comparison.png",
+    }

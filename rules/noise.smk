@@ -1,8 +1,3 @@
-def sweep_tables(sweep, *tables):
-    folder = RESULTS / "experiments" / sweep
-    return [folder / "experiments.parquet", *(folder / "plane" / f"{table}.parquet" for table in tables)]
-
-
 rule compare_sweep:
     """Set a sweep's members side by side, in one table and one figure."""
     input:
@@ -24,15 +19,6 @@ rule compare_sweep:
         order=ordered(lambda w: jobs.CompareSweep()),
     script:
         "../workflow/scripts/run_job.py"
-
-
-def noise_study_inputs(wildcards):
-    with plain_errors():
-        sweep = plan.noise_study()
-    return {
-        "tables": sweep_tables(sweep, "trajectories", "confusions", "transitions"),
-        "comparison": RESULTS / "experiments" / sweep / "comparison.png",
-    }
 
 
 rule noise_study:

@@ -107,7 +107,9 @@ rule write_report:
             rules.compare_stopping.output.table,
             *expand(RESULTS / "tables/plane_table{number}.parquet", number=[1, 2, 3]),
         ],
-        figures=expand(RESULTS / "figures/{figure}.png", figure=[*sorted(FIGURES), *REPORT_FIGURES, "stopping"]),
+        figures=expand(
+            RESULTS / "figures/{figure}.png", figure=[*sorted(FIGURES), *REPORT_FIGURES, "stopping"]
+        ),
     output:
         html=RESULTS / "report.html",
         markdown=RESULTS / "claims.md",

@@ -37,7 +37,8 @@ class Batches:
         if not isinstance(batch_size, Integral) or batch_size < 1:
             raise InputError(f"batch_size must be at least 1, not {batch_size}.")
         double = any(each.dtype == torch.float64 for each in model.parameters())
-        self._batch = partial(_batch, dtype=torch.float64 if double else torch.float32)
+        dtype = torch.float64 if double else torch.float32
+        self._batch: Callable[[Any], Batch] = partial(_batch, dtype=dtype)
         if isinstance(data, Iterator):
             raise InputError("data can be gone through only once. Pass the DataLoader itself, or a list.")
         unbatched = isinstance(data, Dataset) and not isinstance(data, IterableDataset)
@@ -45,8 +46,8 @@ class Batches:
             raise InputError(
                 f"data must be a dict, an (inputs, targets) pair or a DataLoader, not {_kind(data)}."
             )
-        self.source = data
-        self._list = (
+        self.source: Iterable[Any] = data
+        self._list: list[Batch] | None = (
             [*map(self._batch, data)] if isinstance(data, list | tuple) and not _is_pair(data) else None
         )
         if _is_pair(data) or isinstance(data, Mapping):

@@ -65,7 +65,8 @@ class Classifiers:
         epoch, batch = divmod(step, self._batches)
         if epoch != self._epoch:
             self._shuffle(epoch)
-        self.networks.update(*self._shuffled[batch], step, epoch)
+        rows, labels = self._shuffled[batch]
+        self.networks.update(rows, labels, step, epoch)
 
     def observe(self, step: int) -> None:
         if self.looks:
