@@ -1,5 +1,6 @@
 """One line in a Lightning run: `Trainer(callbacks=[infocurve.lightning.Callback("log")])`."""
 
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -54,8 +55,13 @@ class Callback(pl.Callback):
         def held_out() -> dict[str, Examples]:
             if not trainer.enable_validation:
                 return {"train sample": train.sample(SAMPLE)}
-            # Lightning makes its loaders only once it first validates.
-            loaders = () if trainer.val_dataloaders is None else trainer.val_dataloaders
+            if (loaders := trainer.val_dataloaders) is None:
+                warnings.warn(
+                    "Lightning has no validation loader yet, so the plane will start at its first "
+                    "validation. Set num_sanity_val_steps=1 to have the steps before that.",
+                    stacklevel=1,
+                )
+                return {}
             if isinstance(loaders, list | tuple):
                 loaders = dict(enumerate(loaders))
             if not isinstance(loaders, Mapping):

@@ -76,6 +76,13 @@ def test_a_resumed_run_continues_the_log_and_the_estimate(train, tmp_path):
     assert rates[0] == pytest.approx(rates[1])
 
 
+def test_a_plane_that_must_start_late_says_so(tmp_path):
+    pytest.importorskip("lightning")
+    with pytest.warns(UserWarning, match="num_sanity_val_steps=1"):
+        lightning(tmp_path, {}, 2, num_sanity_val_steps=0, check_val_every_n_epoch=2)
+    assert recorded(tmp_path).step.min() > 10
+
+
 def test_a_samplers_share_of_a_data_set_is_all_that_is_audited(tmp_path):
     class Unknown(Sampler):
         def __iter__(self):

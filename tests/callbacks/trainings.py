@@ -36,7 +36,7 @@ def network():
 
 
 def lightning(
-    folder, options, epochs=EPOCHS, resume=None, jitter=0.1, devices=1, sampler=None, validate=True
+    folder, options, epochs=EPOCHS, resume=None, jitter=0.1, devices=1, sampler=None, validate=True, **flags
 ):
     """The model, the callback, and the scalars in the trainer's logger."""
     import lightning.pytorch as pl
@@ -71,6 +71,7 @@ def lightning(
         callbacks=[pl.callbacks.ModelCheckpoint(folder, "{epoch}", save_top_k=-1), *filter(None, [callback])],
         enable_progress_bar=False,
         enable_model_summary=False,
+        **flags,
     )
     train = DataLoader(Blobs(EXAMPLES, 0.25, jitter), BATCH, shuffle=sampler is None, sampler=sampler)
     checkpoint = resume and folder / f"epoch={resume - 1}.ckpt"

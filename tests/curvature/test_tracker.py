@@ -124,6 +124,13 @@ def test_it_logs_the_whole_spectrum_the_layers_and_the_stability_limit(path, pro
     assert np.trapezoid(log.loc["density", "value"], log.loc["density", "at"]) == pytest.approx(1, abs=1e-3)
 
 
+def test_a_limit_is_not_taken_from_one_of_two_optimisers(path, problem):
+    first, second = (torch.optim.Adam(problem[0].parameters(), rate) for rate in (0.1, 0.01))
+    Tracker(path, *problem, optimizer=first, preconditioner=first)
+    with pytest.raises(InputError, match="two optimisers"):
+        Tracker(path, *problem, optimizer=first, preconditioner=second)
+
+
 def test_trackers_of_other_matrices_parameters_or_ends_share_a_log(path):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1))

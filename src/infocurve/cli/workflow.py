@@ -24,8 +24,8 @@ def run(
 ) -> None:
     """Run the workflow in this folder: infocurve run [TARGET] [Snakemake's options].
 
-    TARGET is all_figures, report or experiments: by default the last if the config has a `select`, and
-    otherwise the first. For example:
+    TARGET is all_figures, report, noise_study or experiments: by default the last if the config has a
+    `select`, and otherwise the first. For example:
 
     infocurve run experiments --configfile infocurve.yaml
     """

@@ -75,8 +75,12 @@ class Tracker:
         self._trace, self._density, self._delta = trace, density, log_determinant
         self._layers = layers if layers is None or isinstance(layers, bool) else entries(layers)
         preconditioner = options.get("preconditioner")
-        optimizer = optimizer if preconditioner is None else preconditioner
-        self._optimiser = None if optimizer is None else unwrapped(optimizer)
+        given = [unwrapped(each) for each in (optimizer, preconditioner) if each is not None]
+        if given and given[0] is not given[-1]:
+            raise InputError(
+                "optimizer and preconditioner are two optimisers. Give only the one that trains."
+            )
+        self._optimiser = given[0] if given else None
         selection = options.get("parameters")
         self._keys = {
             "experiment": experiment,
