@@ -13,6 +13,7 @@ from typing import Any
 
 import numba
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 LINEAR, TANH, SIGMOID, RELU = range(4)
@@ -22,6 +23,8 @@ LAYER = np.dtype(
 )
 # Sums may be reordered, but NaN and infinity keep their meaning: a diverged run has to show.
 OPTIONS: dict[str, Any] = {"fastmath": {"contract", "reassoc", "nsz"}, "error_model": "numpy"}
+# Counting references to views took a quarter of a tiny net's time. Without it, a loop cannot allocate.
+OPTIONS["_nrt"] = False
 
 _inlined = numba.njit(forceinline=True, **OPTIONS)
 _BATCH = 128  # examples in a tile of the gradient's
@@ -47,7 +50,7 @@ def exp(x: Any) -> Any:
     return _0 if x < np.float32(-87) else _INFINITY if x > np.float32(88) else power
 
 
-@numba.njit(forceinline=True, fastmath={"contract"})
+@numba.njit(forceinline=True, fastmath={"contract"}, _nrt=False)
 def _combine_few(out: NDArray, start: Any, weights: NDArray, tile: NDArray, rows: int) -> None:
     """`_combine` in one pass, which is vectorised if the caller spells out the number of `rows`."""
     for n in range(_BATCH):
@@ -171,18 +174,27 @@ def cached(function: Callable[..., Any]) -> Any:
         return numba.njit(**OPTIONS)(function)
 
 
+def tiles_for(layers: NDArray, dtype: torch.dtype) -> NDArray:
+    """Room for `cross_entropy_gradient`. PyTorch starts it on a cache line, so no vector straddles two."""
+    return torch.empty(3, layers[-1]["first_output"] + layers[-1]["outputs"], _BATCH, dtype=dtype).numpy()
+
+
 @cached
 def cross_entropy_gradient(
-    gradient: NDArray, parameters: NDArray, layers: NDArray, x: NDArray, rows: NDArray, labels: NDArray
+    tiles: NDArray,
+    gradient: NDArray,
+    parameters: NDArray,
+    layers: NDArray,
+    x: NDArray,
+    rows: NDArray,
+    labels: NDArray,
 ) -> None:
     """Fill `gradient` with that of each run's mean cross-entropy on its `rows` of x (examples, features).
 
     `parameters` and `gradient` are a `StackedMlp`'s, `layers` has a LAYER for each of its layers, and `rows`
     and `labels` are (runs, batch).
     """
-    last = layers[-1]
-    units = np.empty((last["first_output"] + last["outputs"], _BATCH), x.dtype)
-    deltas, scratch = np.empty_like(units), np.empty((2, _BATCH), x.dtype)
+    last, units, deltas, scratch = layers[-1], tiles[0], tiles[1], tiles[2]
     gradient.fill(0)
     for run in range(len(rows)):
         for start in range(0, rows.shape[1], _BATCH):

@@ -13,14 +13,14 @@ from torch.autograd.function import once_differentiable
 from torch.nn.functional import pad
 
 from infocurve.models.compiled import cached
-from infocurve.models.vectors import LANES, add_product, constant, if_greater, load, spread, store
+from infocurve.models.vectors import Lanes, add_product, element, if_greater, lanes_for, load, spread, store
 
 _SIDE = 5  # of a kernel
 
 
 @cached
 def _forward(
-    out: NDArray, winners: NDArray, x: NDArray, taps: NDArray, weight: NDArray, bias: NDArray
+    out: NDArray, winners: NDArray, x: NDArray, taps: NDArray, weight: NDArray, bias: NDArray, lanes: Lanes
 ) -> None:
     """Fill `out` (images, rows, columns, filters) with each window's maximum, and `winners` with its place.
 
@@ -36,22 +36,22 @@ def _forward(
             for column in range(columns):
                 one = (first * x.shape[1] + 2 * row) * down + 2 * column * right
                 two = one + (second - first) * x.shape[1] * down
-                for group in range(0, filters, LANES):
-                    a = b = c = d = e = f = g = h = load(bias, group)
+                for group in range(0, filters, len(lanes)):
+                    a = b = c = d = e = f = g = h = load(bias, group, lanes)
                     for tap in range(len(taps)):
-                        w, i, j = load(weight, tap * filters + group), one + taps[tap], two + taps[tap]
-                        a = add_product(a, w, spread(x, i))
-                        b = add_product(b, w, spread(x, i + right))
-                        c = add_product(c, w, spread(x, i + down))
-                        d = add_product(d, w, spread(x, i + down + right))
-                        e = add_product(e, w, spread(x, j))
-                        f = add_product(f, w, spread(x, j + right))
-                        g = add_product(g, w, spread(x, j + down))
-                        h = add_product(h, w, spread(x, j + down + right))
+                        w, i, j = load(weight, tap * filters + group, lanes), one + taps[tap], two + taps[tap]
+                        a = add_product(a, w, element(x, i))
+                        b = add_product(b, w, element(x, i + right))
+                        c = add_product(c, w, element(x, i + down))
+                        d = add_product(d, w, element(x, i + down + right))
+                        e = add_product(e, w, element(x, j))
+                        f = add_product(f, w, element(x, j + right))
+                        g = add_product(g, w, element(x, j + down))
+                        h = add_product(h, w, element(x, j + down + right))
                     for image, top, others in (first, a, (b, c, d)), (second, e, (f, g, h)):
-                        winner = constant(0)
+                        winner = spread(0, lanes)
                         for other, place in zip(others, (right, down, down + right)):  # noqa: B905
-                            winner = if_greater(other, top, constant(place), winner)
+                            winner = if_greater(other, top, place, winner)
                             top = if_greater(other, top, other, top)
                         at = ((image * rows + row) * columns + column) * filters + group
                         store(out, at, top)
@@ -60,7 +60,13 @@ def _forward(
 
 @cached
 def _backward(
-    by_weight: NDArray, by_x: NDArray, delta: NDArray, winners: NDArray, x: NDArray, weight: NDArray
+    by_weight: NDArray,
+    by_x: NDArray,
+    delta: NDArray,
+    winners: NDArray,
+    x: NDArray,
+    weight: NDArray,
+    lanes: Lanes,
 ) -> None:
     """Add the gradients to `by_weight` and, unless it is empty, to `by_x`.
 
@@ -72,24 +78,28 @@ def _backward(
     down = x.shape[2] * right
     for image in range(images):
         for unit in range(filters):
-            for part in range(0, span, LANES):
+            for part in range(0, span, len(lanes)):
                 at = unit * _SIDE * span + part
-                a, b, c = load(by_weight, at), load(by_weight, at + span), load(by_weight, at + 2 * span)
-                d, e = load(by_weight, at + 3 * span), load(by_weight, at + 4 * span)
+                a, b, c = (
+                    load(by_weight, at, lanes),
+                    load(by_weight, at + span, lanes),
+                    load(by_weight, at + 2 * span, lanes),
+                )
+                d, e = load(by_weight, at + 3 * span, lanes), load(by_weight, at + 4 * span, lanes)
                 for row in range(rows):
                     for column in range(columns):
-                        slope = constant(delta[image, row, column, unit])
+                        slope = delta[image, row, column, unit]
                         i = (image * x.shape[1] + 2 * row) * down + 2 * column * right + part
                         i += int(winners[image, row, column, unit])
-                        a = add_product(a, slope, load(x, i))
-                        b = add_product(b, slope, load(x, i + down))
-                        c = add_product(c, slope, load(x, i + 2 * down))
-                        d = add_product(d, slope, load(x, i + 3 * down))
-                        e = add_product(e, slope, load(x, i + 4 * down))
+                        a = add_product(a, slope, load(x, i, lanes))
+                        b = add_product(b, slope, load(x, i + down, lanes))
+                        c = add_product(c, slope, load(x, i + 2 * down, lanes))
+                        d = add_product(d, slope, load(x, i + 3 * down, lanes))
+                        e = add_product(e, slope, load(x, i + 4 * down, lanes))
                         if len(by_x):
                             for line in range(_SIDE):
-                                w, j = load(weight, at + line * span), i + line * down
-                                store(by_x, j, add_product(load(by_x, j), slope, w))
+                                w, j = load(weight, at + line * span, lanes), i + line * down
+                                store(by_x, j, add_product(load(by_x, j, lanes), slope, w))
                 for line, total in enumerate((a, b, c, d, e)):
                     store(by_weight, at + line * span, total)
 
@@ -102,11 +112,12 @@ class _ConvolveAndPool(torch.autograd.Function):
         filters, channels = weight.shape[:2]
         padded = pad(x, (0, 0, margin, margin, margin, margin, 0, 1)).contiguous()  # a spare image: room
         _, height, width, _ = padded.shape
-        weight, unused = weight.permute(0, 2, 3, 1), -filters % LANES
+        lanes = lanes_for(filters)
+        weight, unused = weight.permute(0, 2, 3, 1), -filters % len(lanes)
         taps = torch.arange(_SIDE)[:, None] * width * channels + torch.arange(_SIDE * channels)
         out, winners = x.new_empty(2, len(x), height // 2 - 2, width // 2 - 2, filters + unused)
         weights = (pad(part, (0, unused)).contiguous() for part in (weight.flatten(1).T, bias))
-        _forward(*_arrays(out, winners, padded, taps.flatten(), *weights))
+        _forward(*_arrays(out, winners, padded, taps.flatten(), *weights), lanes)
         ctx.save_for_backward(padded, weight, winners)
         ctx.margin = margin
         return out[..., :filters].contiguous()
@@ -116,12 +127,13 @@ class _ConvolveAndPool(torch.autograd.Function):
     def backward(ctx: Any, delta: Tensor) -> tuple[Tensor | None, Tensor, Tensor, None]:
         (padded, weight, winners), margin = ctx.saved_tensors, ctx.margin
         _, height, width, channels = padded.shape
-        rows = pad(weight.flatten(2), (0, -_SIDE * channels % LANES)).contiguous()
+        lanes = lanes_for(_SIDE * channels)
+        rows = pad(weight.flatten(2), (0, -_SIDE * channels % len(lanes))).contiguous()
         by_rows, by_x = (
             torch.zeros_like(rows),
             torch.zeros_like(padded if ctx.needs_input_grad[0] else padded[:0]),
         )
-        _backward(*_arrays(by_rows, by_x, delta.contiguous(), winners, padded, rows))
+        _backward(*_arrays(by_rows, by_x, delta.contiguous(), winners, padded, rows), lanes)
         return (
             by_x[:-1, margin : height - margin, margin : width - margin] if len(by_x) else None,
             by_rows[..., : _SIDE * channels].unflatten(2, (_SIDE, channels)).permute(0, 3, 1, 2),

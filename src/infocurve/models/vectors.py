@@ -7,25 +7,33 @@ whose meaning changes a new name.
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, register_model
 
-LANES = 8
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+# A width is a tuple of that length, since Numba knows a tuple's length when it compiles.
+Lanes = tuple[int, ...]
+NARROW: Lanes = (0,) * 8
+WIDE: Lanes = NARROW * 2 if torch.backends.cpu.get_cpu_capability() == "AVX512" else NARROW
 
 
-class _VectorType(types.Type):
-    """Eight float32 in one register."""
+def lanes_for(values: int) -> Lanes:
+    return WIDE if values > len(NARROW) else NARROW
 
 
-@register_model(_VectorType)
+class _Vector(types.Type):
+    def __init__(self, lanes: int) -> None:
+        super().__init__(f"infocurve_vector_{lanes}")
+        self.stored = ir.VectorType(ir.FloatType(), lanes)
+
+
+@register_model(_Vector)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: _VectorType) -> None:
-        super().__init__(manager, kind, _VECTOR)
+    def __init__(self, manager: Any, kind: _Vector) -> None:
+        super().__init__(manager, kind, kind.stored)
 
 
-_vector = _VectorType("infocurve_vector")
 _intrinsic: Callable[..., Callable[..., Any]] = intrinsic  # callers leave out the first argument
 _Code = tuple[Any, Callable[..., Any]]  # a signature, and what writes its instructions
 
@@ -36,71 +44,87 @@ def _address(kind: ir.Type, context: Any, builder: Any, signature: Any, argument
     return builder.bitcast(builder.gep(data, [arguments[1]]), kind.as_pointer())
 
 
-def _in_every_lane(builder: Any, number: Any) -> Any:
-    first = builder.insert_element(_VECTOR(None), number, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+def _in_every_lane(builder: Any, number: Any, vector: ir.VectorType) -> Any:
+    first = builder.insert_element(vector(None), number, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), vector.count)(None))
+
+
+def _by_lane(write: Callable[..., Any], *kinds: Any) -> _Code:
+    """An operation on at least one vector. A number stands for itself in every lane."""
+    vector = next(kind for kind in kinds if isinstance(kind, _Vector))
+
+    def code(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        stored = vector.stored
+        return write(builder, *(x if x.type == stored else _in_every_lane(builder, x, stored) for x in given))
+
+    return vector(*(vector if isinstance(kind, _Vector) else types.float32 for kind in kinds)), code
 
 
 @_intrinsic
-def load(typing: Any, array: Any, at: Any) -> _Code:
+def load(typing: Any, array: Any, at: Any, lanes: Any) -> _Code:
+    vector = _Vector(len(lanes))
+
     def code(context: Any, builder: Any, *call: Any) -> Any:
-        return builder.load(_address(_VECTOR, context, builder, *call), align=4)
+        return builder.load(_address(vector.stored, context, builder, *call), align=4)
 
-    return _vector(array, types.intp), code
+    return vector(array, types.intp, lanes), code
 
 
 @_intrinsic
-def spread(typing: Any, array: Any, at: Any) -> _Code:
-    """One element, in every lane."""
-
+def element(typing: Any, array: Any, at: Any) -> _Code:
     def code(context: Any, builder: Any, *call: Any) -> Any:
-        return _in_every_lane(builder, builder.load(_address(_VECTOR.element, context, builder, *call)))
+        return builder.load(_address(ir.FloatType(), context, builder, *call))
 
-    return _vector(array, types.intp), code
+    return types.float32(array, types.intp), code
 
 
 @_intrinsic
-def constant(typing: Any, number: Any) -> _Code:
-    return _vector(types.float32), lambda context, builder, _, given: _in_every_lane(builder, given[0])
+def spread(typing: Any, number: Any, lanes: Any) -> _Code:
+    vector = _Vector(len(lanes))
+
+    def code(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        return _in_every_lane(builder, given[0], vector.stored)
+
+    return vector(types.float32, lanes), code
 
 
 @_intrinsic
 def store(typing: Any, array: Any, at: Any, vector: Any) -> _Code:
     def code(context: Any, builder: Any, signature: Any, given: Any) -> None:
-        builder.store(given[2], _address(_VECTOR, context, builder, signature, given), align=4)
+        builder.store(given[2], _address(vector.stored, context, builder, signature, given), align=4)
 
-    return types.void(array, types.intp, _vector), code
+    return types.void(array, types.intp, vector), code
 
 
 @_intrinsic
 def add_product(typing: Any, total: Any, a: Any, b: Any) -> _Code:
-    def code(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        return builder.fadd(given[0], builder.fmul(*given[1:], flags=["contract"]), flags=["contract"])
+    def write(builder: Any, total: Any, a: Any, b: Any) -> Any:
+        return builder.fadd(total, builder.fmul(a, b, flags=["contract"]), flags=["contract"])
 
-    return _vector(_vector, _vector, _vector), code
+    return _by_lane(write, total, a, b)
 
 
 @_intrinsic
 def divide(typing: Any, a: Any, b: Any) -> _Code:
-    return _vector(_vector, _vector), lambda context, builder, _, given: builder.fdiv(*given)
+    return _by_lane(ir.IRBuilder.fdiv, a, b)
 
 
 @_intrinsic
 def into_exponent(typing: Any, a: Any) -> _Code:
     """The numbers whose stored exponents are the low bits of these."""
 
-    def code(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        whole = ir.VectorType(ir.IntType(32), LANES)
-        return builder.bitcast(builder.shl(builder.bitcast(given[0], whole), whole([23] * LANES)), _VECTOR)
+    def write(builder: Any, a: Any) -> Any:
+        whole = ir.VectorType(ir.IntType(32), a.type.count)
+        return builder.bitcast(builder.shl(builder.bitcast(a, whole), whole([23] * whole.count)), a.type)
 
-    return _vector(_vector), code
+    return _by_lane(write, a)
 
 
 @_intrinsic
 def if_greater(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> _Code:
     """`then` where a > b, or where either is NaN."""
 
-    def code(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        return builder.select(builder.fcmp_unordered(">", *given[:2]), *given[2:])
+    def write(builder: Any, a: Any, b: Any, *choices: Any) -> Any:
+        return builder.select(builder.fcmp_unordered(">", a, b), *choices)
 
-    return _vector(*[_vector] * 4), code
+    return _by_lane(write, a, b, then, otherwise)

@@ -116,6 +116,7 @@ class CompiledEnsemble(Ensemble):
             places = layer.weight.storage_offset(), layer.bias.storage_offset()
             layers[depth] = fan_in, outputs, codes[layer.activation], first_output, *places
         arrays = (
+            compiled.tiles_for(layers, inputs.dtype),
             self.gradient.numpy(),
             self.parameters.numpy(),
             layers,

@@ -10,13 +10,14 @@ from typing import Any
 import numba
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from infocurve.models.compiled import cached
 from infocurve.models.vectors import (
-    LANES,
+    WIDE,
     add_product,
-    constant,
     divide,
+    element,
     if_greater,
     into_exponent,
     load,
@@ -24,7 +25,7 @@ from infocurve.models.vectors import (
     store,
 )
 
-_TILE = 128
+_TILE, _LANES = 128, len(WIDE)
 _GROUP = 12  # units whose sums are in registers at once
 # 2ʳ for |r| ≤ ½, to within a rounding: the polynomial through Chebyshev's points, highest power first.
 _POINTS = np.polynomial.chebyshev.chebpts1(6) / 2
@@ -32,7 +33,7 @@ _SERIES = tuple(np.polyfit(_POINTS, 2**_POINTS, 5).astype(np.float32))
 # Adding this rounds to a whole number, and leaves it in the low bits as an exponent is stored.
 _ROUNDER = 1.5 * 2**23 + 127
 
-_inlined = numba.njit(forceinline=True)
+_inlined = numba.njit(forceinline=True, _nrt=False)
 
 
 def packed(layers: list[tuple[NDArray, NDArray]]) -> tuple[NDArray, NDArray]:
@@ -51,20 +52,20 @@ def packed(layers: list[tuple[NDArray, NDArray]]) -> tuple[NDArray, NDArray]:
 
 @_inlined
 def _one_plus_power_of_two(x: Any) -> Any:
-    one, least, most = constant(1), constant(-126), constant(126)
-    x = if_greater(x, least, x, least)
-    x = if_greater(x, most, add_product(most, x, constant(0)), x)  # NaN stays
-    shifted = add_product(constant(_ROUNDER), x, one)
-    rest = add_product(x, add_product(constant(-_ROUNDER), shifted, one), constant(-1))
-    series = constant(_SERIES[0])
+    x = if_greater(x, -126, x, -126)
+    x = if_greater(x, 126, add_product(126, x, 0), x)  # NaN stays
+    shifted = add_product(_ROUNDER, x, 1)
+    rest = add_product(x, add_product(-_ROUNDER, shifted, 1), -1)
+    series = spread(_SERIES[0], WIDE)
     for coefficient in _SERIES[1:]:
-        series = add_product(constant(coefficient), series, rest)
-    return add_product(one, series, into_exponent(shifted))
+        series = add_product(coefficient, series, rest)
+    return add_product(1, series, into_exponent(shifted))
 
 
 @_inlined
 def _four(table: NDArray, at: int) -> tuple[Any, Any, Any, Any]:
-    return spread(table, at), spread(table, at + 1), spread(table, at + 2), spread(table, at + 3)
+    a, b, c, d = element(table, at), element(table, at + 1), element(table, at + 2), element(table, at + 3)
+    return spread(a, WIDE), spread(b, WIDE), spread(c, WIDE), spread(d, WIDE)
 
 
 @_inlined
@@ -76,10 +77,10 @@ def _add_four(sums: Any, x: Any, table: NDArray, at: int) -> tuple[Any, Any, Any
 @_inlined
 def _sums(out: NDArray, tile: NDArray, table: NDArray, units: int, inputs: int) -> None:
     for first in range(0, units, _GROUP):
-        for n in range(0, _TILE, LANES):
+        for n in range(0, _TILE, _LANES):
             a, b, c = _four(table, first), _four(table, first + 4), _four(table, first + 8)
             for i in range(inputs):
-                x, at = divide(constant(1), load(tile, i * _TILE + n)), (1 + i) * table.shape[1] + first
+                x, at = divide(1, load(tile, i * _TILE + n, WIDE)), (1 + i) * table.shape[1] + first
                 a, b = _add_four(a, x, table, at), _add_four(b, x, table, at + 4)
                 c = _add_four(c, x, table, at + 8)
             for unit in range(4):
@@ -95,32 +96,37 @@ def _through(out: NDArray, tiles: NDArray, table: NDArray, shapes: NDArray) -> N
     for depth in range(last):
         below, above, (units, inputs) = tiles[depth % 2], tiles[1 - depth % 2], shapes[depth]
         _sums(above, below, table[depth], units, inputs)
-        for at in range(0, units * _TILE, LANES):
-            store(above, at, _one_plus_power_of_two(load(above, at)))
+        for at in range(0, units * _TILE, _LANES):
+            store(above, at, _one_plus_power_of_two(load(above, at, WIDE)))
     below, weights = tiles[last % 2], table[last]
-    for n in range(0, _TILE, LANES):
-        total = spread(weights, 0)
+    for n in range(0, _TILE, _LANES):
+        total = spread(element(weights, 0), WIDE)
         for i in range(shapes[last, 1]):
-            weight = spread(weights, (1 + i) * weights.shape[1])
-            total = add_product(total, divide(weight, load(below, i * _TILE + n)), constant(1))
+            weight = element(weights, (1 + i) * weights.shape[1])
+            total = add_product(total, divide(weight, load(below, i * _TILE + n, WIDE)), 1)
         store(out, n, total)
 
 
 @cached
-def outputs_from_factors(high: NDArray, low: NDArray, table: NDArray, shapes: NDArray) -> NDArray:
+def _fill(
+    outputs: NDArray, tiles: NDArray, high: NDArray, low: NDArray, table: NDArray, shapes: NDArray
+) -> None:
+    for part, factors in enumerate(low):
+        for row in range(high.shape[1]):
+            for unit in range(len(high)):
+                factor = high[unit, row]
+                for n in range(_TILE // _LANES):
+                    at = unit * _TILE + n * _LANES
+                    store(tiles, at, add_product(1, factor, load(factors, at, WIDE)))
+            _through(outputs[row, part * _TILE :], tiles, table, shapes)
+
+
+def outputs_from_factors(high: Tensor, low: Tensor, table: NDArray, shapes: NDArray) -> Tensor:
     """(high rows, low rows): the first layer is 1 / (1 + high · low), and the `packed` layers follow it.
 
     `high` is (units, high rows), and `low` is (units, low rows), which _TILE divides.
     """
-    tiles = np.empty((2, max(table.shape[1:]), _TILE), np.float32)
-    outputs = np.empty((high.shape[1], low.shape[1]), np.float32)
-    for start in range(0, low.shape[1], _TILE):
-        factors = low[:, start : start + _TILE].copy()
-        for row in range(high.shape[1]):
-            for unit in range(len(high)):
-                factor = constant(high[unit, row])
-                for n in range(_TILE // LANES):
-                    at = unit * _TILE + n * LANES
-                    store(tiles, at, add_product(constant(1), factor, load(factors, at)))
-            _through(outputs[row, start:], tiles, table, shapes)
+    outputs, tiles = low.new_empty(high.shape[1], low.shape[1]), low.new_empty(2, max(table.shape[1:]), _TILE)
+    tiled = low.unflatten(1, (-1, _TILE)).transpose(0, 1).contiguous()
+    _fill(outputs.numpy(), tiles.numpy(), high.numpy(), tiled.numpy(), table, shapes)
     return outputs

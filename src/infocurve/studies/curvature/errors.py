@@ -70,7 +70,7 @@ class Student:
         from infocurve.studies.curvature.compiled_outputs import outputs_from_factors, packed
 
         layers = packed([(weight.numpy(), bias.numpy()) for weight, bias in self.layers[1:]])
-        return torch.from_numpy(outputs_from_factors(high.numpy(), low.numpy(), *layers)).flatten()
+        return outputs_from_factors(high, low, *layers).flatten()
 
     def _from_first_layer(self, x: Tensor) -> Tensor:
         for weight, bias in self.layers[1:-1]:
