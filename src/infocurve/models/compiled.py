@@ -25,8 +25,10 @@ LAYER = np.dtype(
 OPTIONS: dict[str, Any] = {"fastmath": {"contract", "reassoc", "nsz"}, "error_model": "numpy"}
 # Counting references to views took a quarter of a tiny net's time. Without it, a loop cannot allocate.
 OPTIONS["_nrt"] = False
+# Only loops call these, and their wrappers for Python and C would take as long to compile as they do.
+INLINED = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
 
-_inlined = numba.njit(forceinline=True, **OPTIONS)
+_inlined = numba.njit(**OPTIONS | INLINED)
 _BATCH = 128  # examples in a tile of the gradient's
 _GROUP = 5  # rows added up in registers, between one store and the next
 # Single precision, because Python's own numbers would make all the arithmetic double.
@@ -50,7 +52,7 @@ def exp(x: Any) -> Any:
     return _0 if x < np.float32(-87) else _INFINITY if x > np.float32(88) else power
 
 
-@numba.njit(forceinline=True, fastmath={"contract"}, _nrt=False)
+@numba.njit(fastmath={"contract"}, **INLINED)
 def _combine_few(out: NDArray, start: Any, weights: NDArray, tile: NDArray, rows: int) -> None:
     """`_combine` in one pass, which is vectorised if the caller spells out the number of `rows`."""
     for n in range(_BATCH):

@@ -80,16 +80,20 @@ def start_workers() -> None:
 
 
 def _preload_tables() -> None:
+    import fontTools.subset  # noqa: F401
     import matplotlib.backends.backend_agg
     import matplotlib.backends.backend_pdf  # noqa: F401
-    import pandas  # noqa: F401
-    import scipy.special  # noqa: F401
+    import scipy.optimize  # noqa: F401
+
+    import infocurve.studies.figures  # noqa: F401
 
 
 def _preload_torch() -> None:
     import numba
     import pandas  # noqa: F401
     import torch
+
+    import infocurve.training.classifiers  # noqa: F401
 
     # Both load most of themselves on first use.
     torch.optim.SGD([torch.zeros(1)])
@@ -106,11 +110,11 @@ def _serve(preload: Callable[[], None], listener: socket.socket) -> None:
     while sys.stdin not in select.select([sys.stdin, listener], [], [])[0]:
         if not ready:
             preload()
-            import pyarrow.parquet  # noqa: F401
-
             from infocurve.pipeline.runner import Order
+            from infocurve.storage.parquet import library_versions
 
             Order.model_rebuild()
+            library_versions(), sources_digest()  # both are cached
             gc.freeze()
             ready = True
         with listener.accept()[0] as connection:

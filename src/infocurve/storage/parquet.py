@@ -25,7 +25,7 @@ _JOB: ContextVar[Mapping[str, Any]] = ContextVar("job")
 
 
 @cache
-def _versions() -> dict[str, str]:
+def library_versions() -> dict[str, str]:
     return {name: version(name) for name in _LIBRARIES}
 
 
@@ -52,7 +52,7 @@ def table_writer(
     provenance = {
         "format_version": FORMAT_VERSION,
         "parameters": {**_JOB.get({}), **(parameters or {})},
-        "versions": _versions() | torch,
+        "versions": library_versions() | torch,
         "device": device,
     }
     schema = schema.with_metadata({_KEY: json.dumps(provenance, sort_keys=True)})

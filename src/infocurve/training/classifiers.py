@@ -93,10 +93,9 @@ class Classifiers:
             torch.empty(len(self.runs), self._fitted, dtype=dtype, pin_memory=self._on_gpu)
             for dtype in (torch.int32, torch.int16)
         )
-        for run, known, own_rows, own_labels in zip(
-            self.runs, self.labels.train, rows.numpy(), labels.numpy(), strict=True
-        ):
-            own_rows[:] = batch_order(run, epoch, self._fitted).numpy()
+        for run, own in zip(self.runs, rows, strict=True):
+            batch_order(run, epoch, self._fitted, out=own)
+        for known, own_rows, own_labels in zip(self.labels.train, rows.numpy(), labels.numpy(), strict=True):
             own_labels[:] = known.take(own_rows)
         self._epoch = epoch
         sent = (part.to(self._x.device, non_blocking=True) for part in (rows, labels))

@@ -23,10 +23,10 @@ _GRACE_SECONDS = 60
 _ORDER_GENERATOR = torch.Generator()
 
 
-def batch_order(run: int, epoch: int, examples: int) -> Tensor:
+def batch_order(run: int, epoch: int, examples: int, out: Tensor | None = None) -> Tensor:
     """A function of its arguments alone, so a checkpoint needs no state for it."""
     _ORDER_GENERATOR.manual_seed(_order_seed(run) + epoch)
-    return torch.randperm(examples, generator=_ORDER_GENERATOR, dtype=torch.int32)
+    return torch.randperm(examples, generator=_ORDER_GENERATOR, dtype=torch.int32, out=out)
 
 
 @cache

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from infocurve.models.compiled import cached
+from infocurve.models.compiled import INLINED, cached
 from infocurve.models.vectors import (
     WIDE,
     add_product,
@@ -33,7 +33,7 @@ _SERIES = tuple(np.polyfit(_POINTS, 2**_POINTS, 5).astype(np.float32))
 # Adding this rounds to a whole number, and leaves it in the low bits as an exponent is stored.
 _ROUNDER = 1.5 * 2**23 + 127
 
-_inlined = numba.njit(forceinline=True, _nrt=False)
+_inlined = numba.njit(**INLINED)
 
 
 def packed(layers: list[tuple[NDArray, NDArray]]) -> tuple[NDArray, NDArray]:
