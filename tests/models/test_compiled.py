@@ -74,6 +74,15 @@ def test_the_fused_lenet_has_pytorchs_outputs_and_gradients(shape, activation, b
     assert_close(*results, check_dtype=False, rtol=1e-4, atol=1e-5)
 
 
+def test_the_width_of_the_cpus_vectors_changes_no_bit(monkeypatch):
+    network, x, results = FusedLeNet(*lenet5().children()), torch.randn(3, 1, 28, 28), []
+    for lanes in 8, 16:
+        monkeypatch.setattr("infocurve.models.compiled_lenet.WIDE", (0,) * lanes)
+        logits = network(x)
+        results.append([logits, *torch.autograd.grad(logits.square().sum(), [*network.parameters()])])
+    assert_close(*results, rtol=0, atol=0)
+
+
 def test_a_diverged_fused_lenet_shows_it():
     network = FusedLeNet(*lenet5().children())
     network[0].weight.data[2, 0, 1, 1] = np.nan

@@ -25,8 +25,13 @@ LAYER = np.dtype(
 OPTIONS: dict[str, Any] = {"fastmath": {"contract", "reassoc", "nsz"}, "error_model": "numpy"}
 # Counting references to views took a quarter of a tiny net's time. Without it, a loop cannot allocate.
 OPTIONS["_nrt"] = False
-# Only loops call these, and their wrappers for Python and C would take as long to compile as they do.
-INLINED = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+# For what only loops call: wrappers for Python and C would be compiled in vain.
+INLINED: dict[str, Any] = {
+    "forceinline": True,
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+}
 
 _inlined = numba.njit(**OPTIONS | INLINED)
 _BATCH = 128  # examples in a tile of the gradient's

@@ -13,7 +13,17 @@ from torch.autograd.function import once_differentiable
 from torch.nn.functional import pad
 
 from infocurve.models.compiled import cached
-from infocurve.models.vectors import Lanes, add_product, element, if_greater, lanes_for, load, spread, store
+from infocurve.models.vectors import (
+    NARROW,
+    WIDE,
+    Lanes,
+    add_product,
+    element,
+    if_greater,
+    load,
+    spread,
+    store,
+)
 
 _SIDE = 5  # of a kernel
 
@@ -66,40 +76,40 @@ def _backward(
     winners: NDArray,
     x: NDArray,
     weight: NDArray,
-    lanes: Lanes,
 ) -> None:
     """Add the gradients to `by_weight` and, unless it is empty, to `by_x`.
 
     `weight` and `by_weight` are (filters, 5, a kernel's row padded with 0 to whole vectors). So the last
-    vector of `x` and `by_x` may reach past their last image, where both must have room.
+    vector of `x` and `by_x` may reach past their last image, where both must have room. The vectors are
+    narrow on any CPU: wide ones are no faster here, and would add in another order.
     """
     images, rows, columns, filters = delta.shape
     right, span = x.shape[3], weight.shape[2]
     down = x.shape[2] * right
     for image in range(images):
         for unit in range(filters):
-            for part in range(0, span, len(lanes)):
+            for part in range(0, span, len(NARROW)):
                 at = unit * _SIDE * span + part
                 a, b, c = (
-                    load(by_weight, at, lanes),
-                    load(by_weight, at + span, lanes),
-                    load(by_weight, at + 2 * span, lanes),
+                    load(by_weight, at, NARROW),
+                    load(by_weight, at + span, NARROW),
+                    load(by_weight, at + 2 * span, NARROW),
                 )
-                d, e = load(by_weight, at + 3 * span, lanes), load(by_weight, at + 4 * span, lanes)
+                d, e = load(by_weight, at + 3 * span, NARROW), load(by_weight, at + 4 * span, NARROW)
                 for row in range(rows):
                     for column in range(columns):
                         slope = delta[image, row, column, unit]
                         i = (image * x.shape[1] + 2 * row) * down + 2 * column * right + part
                         i += int(winners[image, row, column, unit])
-                        a = add_product(a, slope, load(x, i, lanes))
-                        b = add_product(b, slope, load(x, i + down, lanes))
-                        c = add_product(c, slope, load(x, i + 2 * down, lanes))
-                        d = add_product(d, slope, load(x, i + 3 * down, lanes))
-                        e = add_product(e, slope, load(x, i + 4 * down, lanes))
+                        a = add_product(a, slope, load(x, i, NARROW))
+                        b = add_product(b, slope, load(x, i + down, NARROW))
+                        c = add_product(c, slope, load(x, i + 2 * down, NARROW))
+                        d = add_product(d, slope, load(x, i + 3 * down, NARROW))
+                        e = add_product(e, slope, load(x, i + 4 * down, NARROW))
                         if len(by_x):
                             for line in range(_SIDE):
-                                w, j = load(weight, at + line * span, lanes), i + line * down
-                                store(by_x, j, add_product(load(by_x, j, lanes), slope, w))
+                                w, j = load(weight, at + line * span, NARROW), i + line * down
+                                store(by_x, j, add_product(load(by_x, j, NARROW), slope, w))
                 for line, total in enumerate((a, b, c, d, e)):
                     store(by_weight, at + line * span, total)
 
@@ -112,7 +122,7 @@ class _ConvolveAndPool(torch.autograd.Function):
         filters, channels = weight.shape[:2]
         padded = pad(x, (0, 0, margin, margin, margin, margin, 0, 1)).contiguous()  # a spare image: room
         _, height, width, _ = padded.shape
-        lanes = lanes_for(filters)
+        lanes = WIDE if filters > len(NARROW) else NARROW
         weight, unused = weight.permute(0, 2, 3, 1), -filters % len(lanes)
         taps = torch.arange(_SIDE)[:, None] * width * channels + torch.arange(_SIDE * channels)
         out, winners = x.new_empty(2, len(x), height // 2 - 2, width // 2 - 2, filters + unused)
@@ -127,13 +137,12 @@ class _ConvolveAndPool(torch.autograd.Function):
     def backward(ctx: Any, delta: Tensor) -> tuple[Tensor | None, Tensor, Tensor, None]:
         (padded, weight, winners), margin = ctx.saved_tensors, ctx.margin
         _, height, width, channels = padded.shape
-        lanes = lanes_for(_SIDE * channels)
-        rows = pad(weight.flatten(2), (0, -_SIDE * channels % len(lanes))).contiguous()
+        rows = pad(weight.flatten(2), (0, -_SIDE * channels % len(NARROW))).contiguous()
         by_rows, by_x = (
             torch.zeros_like(rows),
             torch.zeros_like(padded if ctx.needs_input_grad[0] else padded[:0]),
         )
-        _backward(*_arrays(by_rows, by_x, delta.contiguous(), winners, padded, rows), lanes)
+        _backward(*_arrays(by_rows, by_x, delta.contiguous(), winners, padded, rows))
         return (
             by_x[:-1, margin : height - margin, margin : width - margin] if len(by_x) else None,
             by_rows[..., : _SIDE * channels].unflatten(2, (_SIDE, channels)).permute(0, 3, 1, 2),

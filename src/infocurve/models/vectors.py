@@ -18,10 +18,6 @@ NARROW: Lanes = (0,) * 8
 WIDE: Lanes = NARROW * 2 if torch.backends.cpu.get_cpu_capability() == "AVX512" else NARROW
 
 
-def lanes_for(values: int) -> Lanes:
-    return WIDE if values > len(NARROW) else NARROW
-
-
 class _Vector(types.Type):
     def __init__(self, lanes: int) -> None:
         super().__init__(f"infocurve_vector_{lanes}")

@@ -80,12 +80,12 @@ def start_workers() -> None:
 
 
 def _preload_tables() -> None:
-    import fontTools.subset  # noqa: F401
+    import fontTools.subset  # type: ignore[import-untyped]  # noqa: F401 (for PDFs)
     import matplotlib.backends.backend_agg
     import matplotlib.backends.backend_pdf  # noqa: F401
     import scipy.optimize  # noqa: F401
 
-    import infocurve.studies.figures  # noqa: F401
+    from infocurve.studies import figures  # noqa: F401
 
 
 def _preload_torch() -> None:
@@ -93,7 +93,7 @@ def _preload_torch() -> None:
     import pandas  # noqa: F401
     import torch
 
-    import infocurve.training.classifiers  # noqa: F401
+    from infocurve.training import classifiers  # noqa: F401
 
     # Both load most of themselves on first use.
     torch.optim.SGD([torch.zeros(1)])
@@ -114,7 +114,8 @@ def _serve(preload: Callable[[], None], listener: socket.socket) -> None:
             from infocurve.storage.parquet import library_versions
 
             Order.model_rebuild()
-            library_versions(), sources_digest()  # both are cached
+            library_versions()  # cached, as is the next
+            sources_digest()
             gc.freeze()
             ready = True
         with listener.accept()[0] as connection:
