@@ -16,7 +16,7 @@ from infocurve.storage.atomic import check_writable
 
 
 # Snakemake reruns a job by its files' times and its own notes, and has no public way to decide otherwise.
-async def no_time(job):
+async def no_time(*arguments):
     return None
 
 
@@ -111,6 +111,9 @@ def without_traceback(record):
         record.msg, record.args = "error: the disk is full. Free some space, and run the same command.", ()
     return True
 
+
+# It would also fail a job whose input is dated in the future, on a cluster's node too.
+DAG.check_output_mtime = no_time
 
 if workflow.is_main_process:
     AUDITOR = Auditor(RESULTS / ".digests.json")

@@ -92,6 +92,12 @@ def test_each_file_that_a_model_depends_on_retrains_it_and_a_comment_does_not(ne
     assert not project.retrains()
 
 
+def test_an_input_dated_in_the_future_stops_no_job(new_checkout):
+    project = Project(new_checkout())
+    os.utime(project.checkout.folder / "data.csv", (0, 4e9))
+    assert len(project.run())
+
+
 def test_the_cache_does_not_give_a_run_of_other_own_code(new_checkout, tmp_path):
     first, second = (Project(new_checkout(name, SNAKEMAKE_OUTPUT_CACHE=str(tmp_path / "c"))) for name in "ab")
     second.set("lib/blocks.py", 2)
