@@ -92,3 +92,12 @@ def test_nothing_smaller_can_be_published(config):
         publishing.unpublished(plan, PAPER)
     with pytest.raises(InputError, match="published"):
         publishing.sources(plan, PAPER, "runs/spirals_tanh/0/0-99/trajectory.parquet")
+
+
+def test_the_list_of_controls_accounts_for_all_their_jobs():
+    work = publishing.sources(PLAN, PAPER, "report/controls/experiments.parquet")["made_from"]
+    names = {path.parts[3] for path in work}
+    assert names == {name for name, each in PAPER.experiments.items() if each.target == "report"}
+    # One output each of training, and of every kind of measuring.
+    outputs = {"transitions", "losses", "trajectory", "audits", "array_steps", "eigenvalues"}
+    assert outputs <= {path.stem for path in work}

@@ -29,7 +29,7 @@ def pack(source: Path, made_from: list[Path], results_dir: Path, output: Path) -
     # A job with several outputs is paid for by one of them.
     paid = source.stem not in ("confusions", "transitions", "entropies")
     store, records = Store(results_dir / STORE), filter(None, map(Record.of, [source, *made_from]))
-    manifests = [found for record in records if (found := store.manifest(record.identity.key))]
+    manifests = [found for key in {each.identity.key for each in records} if (found := store.manifest(key))]
     made = {
         "commit": _commit(),
         "versions": training["versions"],

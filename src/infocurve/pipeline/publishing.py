@@ -9,7 +9,10 @@ from infocurve.config.load import LoadedConfig
 from infocurve.pipeline.plan import Plan
 
 FOLDER = Path("published")
-_REPORT = ("claims", "readings", "calibration", "tables/attrition", "tables/stopping")
+_REPORT = (
+    *("claims", "readings", "calibration", "experiments", "controls/experiments"),
+    *(f"tables/{name}" for name in ("attrition", "stopping", "plane_table1", "plane_table2")),
+)
 
 
 def unpublished(plan: Plan, paper: LoadedConfig) -> list[Path]:
@@ -28,11 +31,19 @@ def sources(plan: Plan, paper: LoadedConfig, piece: str) -> dict[str, Any]:
     part, _, rest = piece.partition("/")
     _check_unchanged(plan, paper, paper.experiments if part == "report" else [rest.split("/")[0]])
     if part == "report":
-        return {"table": plan.results / rest}
+        # The controls' runs are too large to ship, so their list accounts for the work.
+        work = _control_files(plan) if rest == "controls/experiments.parquet" else []
+        return {"table": plan.results / rest, "made_from": work}
     if rest.endswith("/experiments.parquet"):
         return {"table": plan.results / "experiments" / rest}
     table = plan.results / piece
     return {"table": table, "made_from": [table.with_name("losses.parquet")] * (table.stem == "trajectory")}
+
+
+def _control_files(plan: Plan) -> list[Path]:
+    """Return an output of every job that trains or measures a control."""
+    tables = sorted(set().union(*map(plan.tables, plan.members("controls/"))))
+    return [Path(file) for table in tables for file in plan.block_files("controls/", table)]
 
 
 def _check_unchanged(plan: Plan, paper: LoadedConfig, names: Iterable[str]) -> None:

@@ -239,7 +239,8 @@ def _entropy_by_stage(runs: ClassifierRuns) -> Iterator[Finding]:
     rise = means(shortfall.iloc[:, 0] - shortfall.iloc[:, -1]).estimate()
     yield Finding("Final shortfall of H(ŷ), over ln K", runs, at_end, below(ENTROPY_SLACK))
     yield Finding("Rise of H(ŷ) from start to end, over ln K", runs, rise, above(ENTROPY_SLACK))
-    yield Finding("Largest fall of the mean H(ŷ) by stage, over ln K", runs, fall, below(ENTROPY_SLACK))
+    measure = "Largest fall of the predictions' mean entropy by stage (share of its maximum)"
+    yield Finding(measure, runs, fall, below(ENTROPY_SLACK))
 
 
 def _aligned_peak(runs: ClassifierRuns) -> Finding:
