@@ -86,7 +86,7 @@ def _all_runs(steps: pd.DataFrame, entropies: pd.DataFrame) -> Iterator[pd.DataF
     least = steps.groupby("run")["test_mse"].transform("min")
     top = entropies.groupby("run")["submanifold_volume"].transform("max")
     series = [
-        ("relative error", f"student ({steps['test_method'].iloc[0]})", steps, steps["test_mse"] / least),
+        ("relative error", "student", steps, steps["test_mse"] / least),
         ("relative error", "constant predictor", steps, steps["constant_mse"] / least),
         ("relative volume", "student", entropies, entropies["submanifold_volume"] / top),
     ]
