@@ -11,7 +11,7 @@ published: .venv/installed
 	$(BIN)/snakemake --cores 8 all_figures --config scale=published
 
 article: published
-	$(BIN)/python -m infocurve.report.article results/published
+	$(BIN)/python -m infocurve.report.article
 
 report: .venv/installed
 	$(BIN)/snakemake --cores 8 report

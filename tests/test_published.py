@@ -15,11 +15,15 @@ from infocurve.config.load import load
 from infocurve.data.dataset import Dataset
 from infocurve.pipeline import publishing
 from infocurve.pipeline.plan import Plan
+from infocurve.studies.catalogue import CLAIMS
+from infocurve.studies.judging import claims_table
+from infocurve.studies.plane.trajectories import flag_endings
+from infocurve.studies.results import Results, read_by_name
 from infocurve.training.classifiers import Classifiers
 from infocurve.training.students import Students
 
 ROOT = Path(__file__).parents[1]
-RUNS = ROOT / "published/runs"
+RUNS, REPORT = ROOT / "published/runs", ROOT / "published/report"
 PAPER = load(ROOT / "config", {"scale": "paper", "data_dir": os.environ.get("INFOCURVE_TEST_DATA")})
 PLAN, CPU = Plan(PAPER), torch.device("cpu")
 SHIPPED = sorted(folder.name for folder in RUNS.iterdir())
@@ -71,6 +75,31 @@ def test_an_experiment_was_published_with_todays_settings(name):
     (then,) = pd.read_parquet(RUNS / name / "experiments.parquet")["settings"]
     then, now = json.loads(then), PAPER.experiments[name]
     assert type(now).model_validate(then) == now
+
+
+def test_nothing_is_left_to_publish(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    assert publishing.unpublished(PLAN, PAPER) == []
+
+
+def test_the_verdicts_rest_on_every_run_of_every_experiment():
+    tables = read_by_name(REPORT.rglob("*.parquet"))
+    assert set(tables["claims"]["caveat"]) == set(tables["experiments"]["caveat"]) == {""}
+    planned = [each for each in PAPER.experiments.values() if each.target]
+    runs = sum(each.runs * len(getattr(each, "levels", [0])) for each in planned)
+    assert tables["attrition"]["runs"].sum() == runs
+
+
+def test_todays_code_gives_the_published_verdicts_on_spirals():
+    tables = read_by_name(sorted((RUNS / "spirals_tanh").rglob("*.parquet")))
+    threshold = {"spirals_tanh": PLAN.classifiers["spirals_tanh"].converged_below}
+    tables["trajectories"] = flag_endings(tables.pop("trajectory"), threshold)
+    claims = [claim for claim in CLAIMS if claim.name in ("P1", "P2", "P6", "P7")]
+    now, then = (
+        table.query("role == 'primary'").set_index("claim")[["statistic", "value", "low", "high", "verdict"]]
+        for table in (claims_table(Results(tables), claims, None), pd.read_parquet(REPORT / "claims.parquet"))
+    )
+    pd.testing.assert_frame_equal(now, then.loc[now.index], rtol=1e-3)
 
 
 def test_every_table_says_what_made_it_and_all_are_small():

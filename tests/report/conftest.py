@@ -52,7 +52,7 @@ def report(tmp_path_factory):
     )
     made_up = [replace(claim, check=check, beside=None) for claim in CLAIMS]
     # The manual's own rows, as further statistics, give the page its findings.
-    kept = read_by_name((Path(__file__).parents[2] / "docs/results").glob("*.parquet"))
+    kept = read_by_name((Path(__file__).parents[2] / "published/report").rglob("*.parquet"))
     beside = kept["claims"].assign(role="secondary", decides=False)
     tables = {
         "claims": pd.concat([claims_table(Results({}), made_up, calibration), beside], ignore_index=True),

@@ -8,7 +8,9 @@ from infocurve.report.article import refilled
 from infocurve.report.findings import findings, undecided
 from infocurve.report.markdown import as_table
 from infocurve.report.summaries import reading_grids, summaries
-from infocurve.studies.results import read_by_name
+from infocurve.studies.catalogue import CLAIMS
+from infocurve.studies.judging import claims_table
+from infocurve.studies.results import Results, read_by_name
 
 ROOT = Path(__file__).parents[2]
 
@@ -24,7 +26,7 @@ def cells(line):
 
 @pytest.fixture(scope="module")
 def kept():
-    return read_by_name((ROOT / "docs/results").glob("*.parquet"))
+    return read_by_name(sorted((ROOT / "published/report").rglob("*.parquet")))
 
 
 def test_an_undecided_claim_stays_so_whatever_a_reading_says(report):
@@ -44,6 +46,11 @@ def test_an_undecided_claim_names_the_case_that_is_open(kept):
         "It passes 5 of its 6 tests. Test accuracy (points), minus that of the paper, is −0.5 [−1.5, 0.25]"
         " for x at noise 0, which straddles the limit of −1."
     ]
+
+
+def test_a_claim_without_runs_names_the_experiment_that_it_needs():
+    rows = claims_table(Results({}), CLAIMS, None)
+    assert "Not yet run: teacher_many." in undecided(rows).values()
 
 
 @pytest.mark.parametrize("verdict", ["reproduced", "not reproduced", "inconclusive"])
@@ -119,10 +126,10 @@ def test_the_grid_has_a_row_for_each_reading(lines):
 
 
 @pytest.mark.parametrize("name", ["README.md", "docs/results.md"])
-def test_the_manual_shows_the_stored_verdicts(name):
+def test_the_manual_shows_the_stored_verdicts(kept, name):
     page = (ROOT / name).read_text(encoding="utf-8")
     emptied = re.sub(r"(<!-- \w+ \w+ -->\n).*?(<!-- end -->)", r"\1\2", page, flags=re.DOTALL)
-    assert emptied != refilled(emptied, ROOT / "docs/results") == page
+    assert emptied != refilled(emptied, kept) == page
 
 
 def test_caveats_are_kept_as_text(lines):
