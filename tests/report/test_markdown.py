@@ -48,8 +48,8 @@ def test_an_undecided_claim_names_the_case_that_is_open(kept):
     ]
 
 
-def test_a_claim_without_runs_names_the_experiment_that_it_needs():
-    rows = claims_table(Results({}), CLAIMS, None)
+def test_a_claim_without_runs_names_the_experiment_that_it_needs(kept):
+    rows = claims_table(Results({"experiments": kept["experiments"][:0]}), CLAIMS, None)
     assert "Not yet run: teacher_many." in undecided(rows).values()
 
 
