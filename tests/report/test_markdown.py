@@ -85,7 +85,7 @@ def test_a_finding_names_its_scale_and_one_without_runs_is_left_out(kept, runs, 
 @pytest.mark.parametrize(
     ("claim", "sentence"),
     [
-        ("P6", "ends on the bound {} over all runs"),
+        ("P6", "ends on the bound {} when every run"),
         ("P7", "the true error only falls {} on average"),
         ("C3", "the next four curvatures fall {}"),
         ("C4", "widest at the stopping point {}"),
@@ -96,6 +96,13 @@ def test_a_claim_within_a_finding_is_said_to_hold_or_fail(kept, claim, sentence,
     rows = kept["claims"].copy()
     rows.loc[rows.claim == claim, "verdict"] = verdict
     assert sentence.format(said) in " ".join(each.text for each in findings(rows, kept["experiments"]))
+
+
+def test_the_rise_in_error_is_told_at_the_noise_level_that_decides_it(kept):
+    (row,) = kept["claims"].query("claim == 'P7' and role == 'primary'").itertuples()
+    assert row.case.endswith("p = 0.4")
+    first = findings(kept["claims"], kept["experiments"])[0].text
+    assert f"40% wrong labels, the converged runs' mean rises by {100 * row.value:.1f} points" in first
 
 
 def test_a_reading_that_lacks_some_runs_is_not_shown_as_undecided(kept):

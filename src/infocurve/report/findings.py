@@ -128,6 +128,10 @@ def _percent(row: Any, digits: int = 0, sign: str = "") -> str:
     return _amount(row, digits, "%", 100, sign)
 
 
+def _noise(row: Any) -> str:
+    return f"with {float(row.case.rpartition('= ')[2]):.0%} wrong labels"
+
+
 def _shape(rows: _Rows) -> Iterator[str]:
     if not (peak := rows("P2", "Peak of the mean H(ŷ|y) by stage", noise="= 0")):
         return
@@ -143,11 +147,12 @@ def _shape(rows: _Rows) -> Iterator[str]:
     )
     if (glorot := rows("P2", variant="Glorot init")) and glorot.verdict == NOT_REPRODUCED:
         yield "That fails with Glorot's initialisation in place of PyTorch's."
-    mean, own = (rows("P7", f"Largest rise of {of}", noise="= 0") for of in ("the mean", "a single"))
-    if mean and own:
+    mean = rows("P7", "Largest rise of the mean")
+    if mean and (own := rows("P7", "Largest rise of a single", noise=mean.case)):
         yield (
-            f"The claim that the true error only falls {rows.outcome('P7')} on average: the mean rises by at"
-            f" most {_amount(mean, 1, ' points', 100)}, but a single run by {_amount(own, 1, '', 100)}."
+            f"The claim that the true error only falls {rows.outcome('P7')} on average: {_noise(mean)}, the"
+            f" converged runs' mean rises by {_amount(mean, 1, ' points', 100)}, but a single run by"
+            f" {_amount(own, 1, '', 100)}."
         )
 
 
@@ -178,21 +183,21 @@ def _endings(rows: _Rows) -> Iterator[str]:
     yield rows.says(
         "P8",
         "P9",
-        yes="Under random label noise, overfitted networks spread their errors evenly, as the first paper"
-        " says. Underfitted ones don't.",
+        yes="Networks that overfit random label noise spread their errors evenly, as the first paper says."
+        " Underfitted ones don't.",
         no="How evenly the errors fall does not tell overfitting from underfitting.",
         whether="overfitted networks err more evenly than underfitted ones",
     )
     yield (
         f"A network that memorises wrong labels stays within {_amount(over, 3, ' nats')} of even errors"
-        " (Fano's bound), beyond sampling noise. The weight penalty that makes it underfit has a rank"
-        f" correlation of {_amount(under)} with the distance from that bound."
+        " (Fano's bound), beyond sampling noise. On clean labels, a weight penalty that causes underfitting"
+        f" has a rank correlation of {_amount(under)} with the distance from that bound."
     )
     if converged := rows("P6", "Share of runs that converge"):
-        noise = float(converged.case.rpartition("= ")[2])
         yield (
-            f"The claim that training ends on the bound {rows.outcome('P6')} over all runs. The paper keeps"
-            f" only those that converge: {_percent(converged)} of ours, with {noise:.0%} wrong labels."
+            f"The claim that training ends on the bound {rows.outcome('P6')} when every run and noise level"
+            f" counts. The paper keeps only runs that converge: {_percent(converged)} of ours,"
+            f" {_noise(converged)}."
         )
 
 
@@ -214,7 +219,7 @@ def _stopping(rows: _Rows) -> Iterator[str]:
     )
     if ridge and constant:
         yield (
-            f"Ridge regression beats it in {_percent(ridge)} of runs, and always predicting the mean in"
+            f"Ridge regression beats it in {_percent(ridge)} of runs, and a constant prediction beats it in"
             f" {_percent(constant)}."
         )
 
@@ -239,7 +244,7 @@ def _sharpness(rows: _Rows) -> Iterator[str]:
     )
     if lower := rows("C3", "Relative change of λ₂…λ₅, at"):
         yield (
-            f"The claim that the next four curvatures fall {rows.outcome('C3')}: they change by"
+            f"The claim that the next four curvatures fall {rows.outcome('C3')}: at first they change by"
             f" {_percent(lower, sign='+')}."
         )
     if ordered := rows("C3", variant="λ ordered by magnitude"):
