@@ -15,8 +15,7 @@ from typing import Any
 
 import pandas as pd
 
-from infocurve.report.markdown import as_table, blocks
-from infocurve.report.tables import interval, number
+from infocurve.report.markdown import as_table, blocks, evidence
 from infocurve.storage.atomic import write_text
 from infocurve.studies.results import read_by_name
 
@@ -42,13 +41,11 @@ def refilled(page: str, tables: Mapping[str, pd.DataFrame]) -> str:
 
 def _statistics(rows: pd.DataFrame) -> str:
     def cells(row: Any) -> dict[str, str]:
-        return {
-            "Statistic": ", ".join(filter(None, [row.measure, row.control_name, row.variant])),
-            "Value, 95% interval": f"{number(row.value)} {interval(row.low, row.high)}",
-            "Runs": str(row.runs),
-        }
+        shown = evidence(row)
+        return shown | {"Statistic": ", ".join(filter(None, [shown["Statistic"], row.variant]))}
 
-    return as_table(pd.DataFrame(map(cells, rows.dropna(subset="value").itertuples())))
+    table = pd.DataFrame(map(cells, rows.dropna(subset="value").itertuples()))
+    return as_table(table.drop(columns=["On", "Needs"]))
 
 
 def _accuracies(table: pd.DataFrame) -> str:

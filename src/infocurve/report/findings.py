@@ -31,11 +31,11 @@ class _Rows:
     claims: pd.DataFrame
     used: list[Any] = field(default_factory=list)
 
-    def __call__(self, claim: str, measure: str = "", variant: str = "", noise: str = "") -> Any:
+    def __call__(self, claim: str, measure: str = "", variant: str = "", case: str = "") -> Any:
         """Return the measured row whose statistic starts so; of several, the deciding one, or the last."""
         rows = self.claims
         rows = rows[(rows.claim == claim) & (rows.variant == variant) & rows.value.notna()]
-        rows = rows[rows.measure.str.startswith(measure) & rows.case.str.endswith(noise)]
+        rows = rows[rows.measure.str.startswith(measure) & rows.case.str.endswith(case)]
         if not variant and self.primary(claim).note.any():
             # A claim whose verdict is withheld has none for its parts either.
             rows = rows.assign(verdict=INCONCLUSIVE)
@@ -133,7 +133,7 @@ def _noise(row: Any) -> str:
 
 
 def _shape(rows: _Rows) -> Iterator[str]:
-    if not (peak := rows("P2", "Peak of the mean H(ŷ|y) by stage", noise="= 0")):
+    if not (peak := rows("P2", "Peak of the mean H(ŷ|y) by stage", case="= 0")):
         return
     yield rows.says(
         "P2",
@@ -148,7 +148,7 @@ def _shape(rows: _Rows) -> Iterator[str]:
     if (glorot := rows("P2", variant="Glorot init")) and glorot.verdict == NOT_REPRODUCED:
         yield "That fails with Glorot's initialisation in place of PyTorch's."
     mean = rows("P7", "Largest rise of the mean")
-    if mean and (own := rows("P7", "Largest rise of a single", noise=mean.case)):
+    if mean and (own := rows("P7", "Largest rise of a single", case=mean.case)):
         yield (
             f"The claim that the true error only falls {rows.outcome('P7')} on average: {_noise(mean)}, the"
             f" converged runs' mean rises by {_amount(mean, 1, ' points', 100)}, but a single run by"
@@ -158,8 +158,8 @@ def _shape(rows: _Rows) -> Iterator[str]:
 
 def _path(rows: _Rows) -> Iterator[str]:
     line, chain = (
-        rows("P3", "Largest distance of a run to the nearest", noise="= 0"),
-        rows("P4", "Largest", noise="= 0"),
+        rows("P3", "Largest distance of a run to the nearest", case="= 0"),
+        rows("P4", "Largest", case="= 0"),
     )
     if not (line and chain):
         return

@@ -34,7 +34,7 @@ def blocks(tables: Mapping[str, pd.DataFrame]) -> dict[str, str]:
         if note
     ]
     moved = pd.DataFrame(
-        {"#": summary.claim.name, "Variant": row.variant, "Verdict": row.verdict, **_evidence(row)}
+        {"#": summary.claim.name, "Variant": row.variant, "Verdict": row.verdict, **evidence(row)}
         for summary in found
         for _, row in summary.variants.iterrows()
         if row.verdict != summary.primary.verdict
@@ -77,7 +77,7 @@ def blocks(tables: Mapping[str, pd.DataFrame]) -> dict[str, str]:
 
 def _verdict(summary: Summary) -> dict[str, str]:
     claim, primary = summary.claim, summary.primary
-    return {"#": claim.name, "Claim": claim.statement, "Verdict": primary.verdict, **_evidence(primary)}
+    return {"#": claim.name, "Claim": claim.statement, "Verdict": primary.verdict, **evidence(primary)}
 
 
 def _trials(summary: Summary) -> dict[str, str]:
@@ -90,7 +90,7 @@ def _trials(summary: Summary) -> dict[str, str]:
     }
 
 
-def _evidence(row: pd.Series) -> dict[str, str]:
+def evidence(row: pd.Series) -> dict[str, str]:
     return {
         "Statistic": row.measure + (f", {row.control_name}" if row.control_name else ""),
         "On": row.case + " †" * bool(row.caveat),
