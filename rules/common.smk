@@ -8,6 +8,7 @@ from infocurve.pipeline import jobs, publishing
 from infocurve.pipeline.allocator import KEEP_FREED_MEMORY
 from infocurve.pipeline.engine.hooks import attach, plain_errors
 from infocurve.pipeline.engine.planning import SPECS
+from infocurve.pipeline.location import usable_processors
 from infocurve.pipeline.plan import Plan, templates
 from infocurve.pipeline.requests import Requests
 from infocurve.pipeline.spec import JobSpec
@@ -41,6 +42,13 @@ if workflow.is_main_process:
     logger.info(f"infocurve: scale {settings.scale}, device {settings.device}, writing to {RESULTS}")
     for line in plan.config.warnings:
         logger.warning(f"warning: {line}")
+
+# `--cores 8` on two processors still runs two jobs at a time. In profiles/default, this limit would replace
+# all those of the user's profile. Another workflow that takes this one in has its own use for `cpus`.
+if workflow.is_main_process and Path(workflow.basedir).absolute() == ROOT.absolute():
+    workflow.resourcescope(cpus="local")
+    if "cpus" not in workflow.global_resources:
+        workflow.register_resource("cpus", usable_processors())
 
 
 wildcard_constraints:
@@ -122,7 +130,7 @@ def shard_writing(w):
 
 
 def one_per_thread(wildcards, threads):
-    """The `cpus` resource, whose total the default profile sets to the processors really there."""
+    """The `cpus` resource, whose total is the number of processors really there."""
     return threads
 
 

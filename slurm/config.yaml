@@ -13,8 +13,10 @@ default-resources:
 set-resources:
   train_classifier: &gpu_jobs
     tasks_per_gpu: 0 # some clusters reject --ntasks-per-gpu
-    # slurm_partition: gpu
+    # These apply only to the jobs that ask for a GPU.
+    # gpu_partition: gpu
     # gpu_model: a100
+    # gres: gpu:a100:1 # in place of gpu_model, if your cluster takes --gres and refuses --gpus
   train_student: *gpu_jobs
   make_features: *gpu_jobs
   extract_classifier_curvature: *gpu_jobs

@@ -1,5 +1,6 @@
 """The cache of machine code, on a small package of its own that is imported afresh, as by a new job."""
 
+import errno
 import importlib
 import sys
 
@@ -58,3 +59,12 @@ def test_loops_run_where_nothing_can_be_written(new_job, tmp_path, monkeypatch):
         monkeypatch.setenv(name, str(tmp_path / "toy/__pycache__/home"))
     answer, stats = new_job(3)
     assert (answer, stats.cache_path) == (6, None)
+
+
+def test_loops_run_when_the_quota_ends_between_numbas_trial_and_its_write(new_job, monkeypatch):
+    def over_quota(*_):
+        raise OSError(errno.EDQUOT, "Disk quota exceeded")
+
+    monkeypatch.setattr("numba.core.caching.IndexDataCacheFile._open_for_write", over_quota)
+    runs = [new_job(3) for _ in range(2)]
+    assert [(answer, len(stats.cache_hits)) for answer, stats in runs] == [(6, 0), (6, 0)]

@@ -8,7 +8,8 @@ from types import SimpleNamespace
 import pytest
 import snakemake.api  # noqa: F401 (first, or its modules import each other in a circle)
 from snakemake.dag import DAG
-from snakemake.jobs import Job, Reason
+from snakemake.jobs import AbstractJob, Job, Reason
+from snakemake.rules import Rule
 from snakemake.scheduling.job_scheduler import JobScheduler
 from snakemake_executor_plugin_slurm import Executor, ExecutorSettings
 
@@ -19,6 +20,8 @@ USED = {
     DAG: "check_incomplete init check_output_mtime toposorted needrun_jobs bfs dependencies _reason"
     " forcefiles forcerules",
     Job: "reset_params_and_resources attempt",
+    AbstractJob: "_get_scheduler_resources",
+    Rule: "expand_resources",
     JobScheduler: "schedule _schedule_reevalutation _open_jobs _executor dryrun touch",
     Executor: "check_active_jobs run_uuid next_seconds_between_status_checks",
     ExecutorSettings: "status_command init_seconds_before_status_checks keep_successful_logs",

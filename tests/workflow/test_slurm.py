@@ -185,7 +185,7 @@ def test_a_job_that_is_cancelled_timed_out_preempted_killed_and_forgotten_ends_o
 @needs_slurm
 def test_the_doctor_names_a_partition_that_does_not_exist(new_checkout):
     checkout, arguments = new_checkout(), ["doctor", "--profile", "slurm", "--config", "scale=test"]
-    checkout.edit("slurm/config.yaml", "# slurm_partition: gpu", "slurm_partition: nowhere")
+    checkout.edit("slurm/config.yaml", "# gpu_partition: gpu", "gpu_partition: nowhere")
     printed = checkout.infocurve(*arguments, fails=True)
     assert re.search(r"FAIL +SLURM +partition nowhere does not exist.*slurm_partition.*main", printed)
     assert printed.count("FAIL") == 1

@@ -7,17 +7,17 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from itertools import product, takewhile
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import psutil
-from filelock import FileLock, Timeout
 
 from infocurve import InputError
 from infocurve.storage.digests import digest
+from infocurve.storage.locks import locked
 
 _PROBE = "from infocurve.devices.choice import gpu_fault; print('fault:', gpu_fault())"
 _PROBE_SECONDS = 300
@@ -83,11 +83,11 @@ def turn_on_a_gpu(jobs_per_gpu: int) -> Iterator[None]:
     folder.mkdir(exist_ok=True)
     while True:
         for place, gpu in product(range(jobs_per_gpu), gpus):
-            try:
-                held = FileLock(folder / f"{gpu.replace('/', '-')}.{place}").acquire(blocking=False)
-            except Timeout:
-                continue
-            with held:
+            with ExitStack() as held:
+                try:
+                    held.enter_context(locked(folder / f"{gpu.replace('/', '-')}.{place}", wait=False))
+                except TimeoutError:
+                    continue
                 os.environ["CUDA_VISIBLE_DEVICES"] = gpu
                 yield
                 return

@@ -4,12 +4,14 @@ import ast
 import hashlib
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
 import torch
+from numba.core.caching import FunctionCache
 
 # Sums may be reordered, but NaN and infinity keep their meaning: a diverged run has to show. Without Numba's
 # runtime (`_nrt`) a loop cannot allocate, and spends no time on counting references to views.
@@ -23,6 +25,19 @@ INLINED: dict[str, Any] = {
 }
 
 
+class _OptionalCache(FunctionCache):
+    """Numba's cache, but a full quota or an unreadable file costs only the time to compile."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        with suppress(OSError):
+            return super().load_overload(sig, target_context)
+        return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(sig, data)
+
+
 def cached(function: Callable[..., Any]) -> Any:
     """Compile the function when it is first called, and keep its machine code on disk if there is a place.
 
@@ -32,10 +47,10 @@ def cached(function: Callable[..., Any]) -> Any:
     sources = sorted(map(_source, _drawn_on(function.__module__, set())))
     digest = hashlib.sha256(repr([sources, torch.backends.cpu.get_cpu_capability()]).encode())
     function.__qualname__ += f"_{digest.hexdigest()[:16]}"
-    try:
-        return numba.njit(cache=True, **OPTIONS)(function)
-    except RuntimeError:  # neither the package's folder nor the home folder can be written
-        return numba.njit(**OPTIONS)(function)
+    compiled = numba.njit(**OPTIONS)(function)
+    with suppress(RuntimeError):  # neither the package's folder nor the home folder can be written
+        compiled._cache = _OptionalCache(function)  # in place of the one that `cache=True` would set
+    return compiled
 
 
 def _drawn_on(module: str, found: set[str]) -> set[str]:

@@ -35,6 +35,11 @@ def own_config(config: Mapping[str, Any], is_guest: bool) -> dict[str, Any]:
     }
 
 
+def usable_processors() -> int:
+    """Return how many processors this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def use_a_writable_cache() -> None:
     """Snakemake and matplotlib keep caches in the home folder, which a container may not let them write."""
     for name, usual in ("XDG_CACHE_HOME", "~/.cache"), ("XDG_CONFIG_HOME", "~/.config"):

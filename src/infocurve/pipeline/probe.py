@@ -18,6 +18,7 @@ from typing import Self
 from infocurve import InputError
 from infocurve.models.kinds import Factory, Model
 from infocurve.pipeline.jobs import Files, Job, TrainClassifiers
+from infocurve.pipeline.one_thread import ONE_THREAD
 from infocurve.pipeline.sizes import Network
 from infocurve.settings import user_code
 from infocurve.settings.base import Config
@@ -106,7 +107,7 @@ def observe_apart(probes: Iterable[Probe]) -> list[Observation]:
     distinct = list(dict.fromkeys(lines))
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "probes").write_text(json.dumps(distinct), encoding="utf-8")
-        environment = os.environ | {"OMP_NUM_THREADS": "1"}
+        environment = os.environ | ONE_THREAD
         command = [sys.executable, "-P", "-m", __name__, folder]
         done = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
         found = {}

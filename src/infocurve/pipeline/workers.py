@@ -24,9 +24,9 @@ from typing import Any
 
 from infocurve.pipeline.call import Call
 from infocurve.pipeline.fingerprint import sources_digest
+from infocurve.pipeline.one_thread import ONE_THREAD
 
 _FOLDER, _PYTHON = "INFOCURVE_WORKERS", "INFOCURVE_WORKERS_PYTHON"
-_ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL", "NUMEXPR")}
 
 
 def run_script(snakemake: Any) -> int:
@@ -72,7 +72,7 @@ def start_workers() -> None:
                 return
             listener.listen(1024)
             command = [sys.executable, "-P", "-m", __name__, kind, str(listener.fileno())]
-            environment = os.environ | _ONE_THREAD
+            environment = os.environ | ONE_THREAD
             worker = subprocess.Popen(
                 command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], env=environment
             )

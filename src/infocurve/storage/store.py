@@ -6,14 +6,15 @@ An entry is written aside, renamed when it is whole, and never changed. Only `in
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
 from infocurve import InputError
 from infocurve.storage.digests import content_digest
+from infocurve.storage.locks import locked
 
 STORE, SUPERSEDED = ".store", "superseded"  # in `results_dir`
 UNFINISHED = ".unfinished"
@@ -94,22 +95,12 @@ class Store:
         """Return the folder in which a job writes, and in which its next attempt finds its checkpoint."""
         return self.folder / UNFINISHED / key
 
-    @contextmanager
-    def locked(self, key: str, wait: bool = True) -> Iterator[None]:
+    def locked(self, key: str, wait: bool = True) -> AbstractContextManager[None]:
         """Keep other processes, such as a killed controller's jobs, from working on this identity.
 
         Without `wait`, raise TimeoutError if one of them does.
         """
-        from filelock import FileLock
-
-        with ExitStack() as held:
-            try:
-                held.enter_context(FileLock(self.unfinished(f"{key}.lock"), timeout=-1 if wait else 0))
-            except TimeoutError:
-                raise
-            except (OSError, NotImplementedError):
-                pass  # some clusters' file systems have no locks
-            yield
+        return locked(self.unfinished(f"{key}.lock"), wait)
 
     def commit(self, key: str, made: Path, manifest: Manifest) -> None:
         """Turn the folder `made` into the entry. A different one that was there gets another name."""

@@ -1,19 +1,24 @@
-"""The four places at which the workflow steps into Snakemake."""
+"""The places at which the workflow steps into Snakemake."""
 
 import logging
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 from snakemake.dag import DAG
+from snakemake.iocontainers import ResourceList
+from snakemake.jobs import Job
 from snakemake.logging import logger
+from snakemake.rules import Rule
 from snakemake.scheduling.job_scheduler import JobScheduler
 
 from infocurve import InputError
 from infocurve.pipeline.engine.execution import executing
 from infocurve.pipeline.engine.planning import Planner, is_ours
+from infocurve.pipeline.engine.resources import for_its_device, uses_a_gpu
 from infocurve.pipeline.requests import Requests
 
 _attached: list[Requests] = []  # one for each time that a Snakefile takes the workflow in
@@ -42,6 +47,7 @@ def _install() -> None:
         """This comes when all jobs are known, and before Snakemake decides which must run."""
         if dag.workflow.is_main_process:
             with plain_errors():
+                _refuse_storage(dag)
                 planners[dag] = Planner(dag, _attached)
                 planners[dag].force_stale_jobs()
         await original(dag)
@@ -58,6 +64,19 @@ def _install() -> None:
         if not is_ours(job):
             await original(dag, job, outputs)
 
+    @_around(Rule, "expand_resources")
+    def _(original: Callable[..., Any], rule: Any, *more: Any, **options: Any) -> Any:
+        resources = original(rule, *more, **options)
+        if not is_ours(SimpleNamespace(rule=rule)):
+            return resources
+        return ResourceList(fromdict=for_its_device(dict(resources.items())))
+
+    @_around(Job, "_get_scheduler_resources")
+    def _(original: Callable[..., dict[str, Any]], job: Any) -> dict[str, Any]:
+        """A limit on `gpu` also counts the jobs that ask for theirs with `gres`."""
+        counted = original(job)
+        return {"gpu": 1} | counted if uses_a_gpu(job.resources) and is_ours(job) else counted
+
     @_around(JobScheduler, "schedule")
     def _(original: Callable[..., bool], scheduler: Any) -> bool:
         planner = planners.get(scheduler.workflow.dag)
@@ -69,6 +88,16 @@ def _install() -> None:
 
     logging.raiseExceptions = False
     logger.addFilter(_without_traceback)
+
+
+def _refuse_storage(dag: Any) -> None:
+    """A storage provider copies back a job's declared outputs, and would leave its records on the node."""
+    if any(file.is_storage for job in dag.jobs if is_ours(job) for file in job.output):
+        raise InputError(
+            "infocurve's jobs keep their records, checkpoints and store in results_dir, so they can't run"
+            " through a storage provider. Put results_dir on a file system that all nodes share, and take"
+            " default-storage-provider and shared-fs-usage out of the profile or the command."
+        )
 
 
 def _around(owner: type, name: str) -> Callable[[Callable[..., Any]], None]:
