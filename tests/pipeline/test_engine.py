@@ -23,7 +23,7 @@ USED = {
     AbstractJob: "_get_scheduler_resources",
     Rule: "expand_resources",
     JobScheduler: "schedule _schedule_reevalutation _open_jobs _executor dryrun touch",
-    Executor: "check_active_jobs run_uuid next_seconds_between_status_checks",
+    Executor: "check_active_jobs next_seconds_between_status_checks",
     ExecutorSettings: "status_command init_seconds_before_status_checks keep_successful_logs",
 }
 
@@ -74,7 +74,6 @@ def test_the_plugin_polls_first_and_keeps_a_users_jobs(monkeypatch):
     settings = SimpleNamespace(init_seconds_before_status_checks=40, status_command="sacct")
     executor = SimpleNamespace(
         workflow=SimpleNamespace(executor_settings=settings),
-        run_uuid="run",
         check_active_jobs=by_the_plugin,
         next_seconds_between_status_checks=None,
         report_job_error=lambda each, **_: settled.append(each),

@@ -8,7 +8,7 @@ from functools import partial
 import psutil
 import pytest
 
-from infocurve.pipeline.slurm import cluster_config
+from infocurve.pipeline.slurm import Fate, Status, Watch, cluster_config
 
 pytestmark = pytest.mark.dag
 needs_slurm = pytest.mark.skipif(
@@ -187,5 +187,22 @@ def test_the_doctor_names_a_partition_that_does_not_exist(new_checkout):
     checkout, arguments = new_checkout(), ["doctor", "--profile", "slurm", "--config", "scale=test"]
     checkout.edit("slurm/config.yaml", "# gpu_partition: gpu", "gpu_partition: nowhere")
     printed = checkout.infocurve(*arguments, fails=True)
-    assert re.search(r"FAIL +SLURM +partition nowhere does not exist.*slurm_partition.*main", printed)
+    assert re.search(r"FAIL +SLURM +partition nowhere does not exist.*gpu_partition.*main", printed)
     assert printed.count("FAIL") == 1
+
+
+@pytest.mark.slurm
+@needs_slurm
+def test_squeue_is_asked_by_id_whatever_the_shell_filters(monkeypatch):
+    submit = ["sbatch", "--parsable", "--hold", "-o", "/dev/null", "--wrap", "true"]
+    job = subprocess.check_output(submit, text=True).strip()
+    monkeypatch.setenv("SQUEUE_PARTITION", "elsewhere")
+
+    def status(job):
+        watch = Watch()
+        return [watch.poll([job])[job] for _ in range(2)][-1]
+
+    assert status(job) == Status(Fate.WAITING, "JobHeldUser")
+    subprocess.run(["scancel", job], check=True)
+    assert status(job) == Status(Fate.FAILED, "CANCELLED")
+    assert status("999999") == Status(Fate.FORGOTTEN)

@@ -79,7 +79,8 @@ def _refusal(job: "Submission", everything: list[_Nodes]) -> str:
     others = ", ".join(
         sorted({each.partition for each in everything if each.up and each.gpus >= bool(job.gpus)})
     )
-    cure = f"Set slurm_partition in slurm/config.yaml ({others})." if others else "Pass --config device=cpu."
+    key = "gpu_partition" if job.gpus else "slurm_partition"
+    cure = f"Set {key} in slurm/config.yaml ({others})." if others else "Pass --config device=cpu."
     if not (nodes := [each for each in nodes if each.up]):
         return f"{where} does not exist, or is down. {cure}"
     if not (nodes := [each for each in nodes if each.gpus >= bool(job.gpus)]):
@@ -92,6 +93,6 @@ def _refusal(job: "Submission", everything: list[_Nodes]) -> str:
     if job.megabytes > (limit := max(each.megabytes for each in nodes)):
         return (
             f"some jobs ask for more than the {limit:,} MB of any node in {where}. Lower their batch_size or"
-            " seeds_per_job, or choose another slurm_partition."
+            f" seeds_per_job, or choose another {key}."
         )
     return ""
