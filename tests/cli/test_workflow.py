@@ -1,6 +1,9 @@
+import os
+
 import pytest
 
 from infocurve import InputError
+from infocurve.cli import app
 from infocurve.cli.workflow import init, snakemake_arguments
 
 
@@ -37,3 +40,15 @@ def test_mistakes_are_told_before_snakemake_starts(tmp_path, arguments, message)
     (tmp_path / "bad.yaml").write_text("scale: test\nshards: {runs: 1")
     with pytest.raises(InputError, match=message):
         snakemake_arguments(arguments)
+
+
+def test_a_double_dash_ends_a_list_of_values(tmp_path, monkeypatch):
+    from snakemake.cli import parse_args
+
+    (tmp_path / "c.yaml").write_text("scale: test")
+    commands = []
+    monkeypatch.setattr(os, "execv", lambda _, command: commands.append(command))
+    app(["run", "-n", "--no-progress", "--configfile", "c.yaml", "--", "a", "b"], standalone_mode=False)
+    _, understood = parse_args([*commands[0][4:], "--workflow-profile", "none"])
+    assert (understood.targets, understood.dryrun) == (["a", "b"], True)
+    assert [*map(str, understood.configfile)] == ["c.yaml"]

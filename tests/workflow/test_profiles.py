@@ -72,3 +72,18 @@ def test_a_profiles_limits_are_added_to_that_on_processors(new_checkout):
     target = "results/test/experiments/teacher_student/experiments.parquet"
     printed = checkout.run(target, *site(checkout, resources={"gpu": 4}))
     assert re.search(rf"Provided resources: gpu=\D*4\D*, cpus=\D*{usable_processors()}\b", printed)
+
+
+def test_a_run_whose_reader_has_left_ends_with_its_own_status(new_checkout):
+    checkout = new_checkout()
+    (checkout.folder / "words.csv").write_text("text,label\n" + "some words,a\nother words,b\n" * 10)
+    mine = {"data": {"kind": "table", "path": "words.csv", "label": "label"}, "model": {"kind": "mlp"}}
+    config = {"scale": "test", "device": "cpu", "select": ["mine"], "experiments": {"mine": mine}}
+    with checkout.start("experiments", "--cores", "1", config=config) as run:
+        try:
+            assert any("rule make_" in line for line in run.stdout)
+            run.stdout.close()
+            assert run.wait(120) == 1
+        finally:
+            run.kill()
+    assert not list(checkout.folder.glob(".snakemake/locks/*"))

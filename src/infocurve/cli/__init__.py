@@ -15,7 +15,7 @@ from infocurve.cli.clean import clean
 from infocurve.cli.curvature import curvature
 from infocurve.cli.doctor import doctor
 from infocurve.cli.plane import plane
-from infocurve.cli.workflow import init, run
+from infocurve.cli.workflow import PassesOn, init, run
 
 
 def _print_version(wanted: bool) -> None:
@@ -35,7 +35,7 @@ app.command()(plane)
 app.command()(audit)
 app.command()(curvature)
 for passes_on in run, doctor:
-    app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(passes_on)
+    app.command(cls=PassesOn)(passes_on)
 app.command()(init)
 app.command()(clean)
 

@@ -5,15 +5,27 @@ import re
 import sys
 from itertools import takewhile
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from infocurve import InputError
 from infocurve.pipeline.location import snakefile, workflow_folder
 from infocurve.storage.atomic import atomic, check_writable
 
 _STARTERS = {"infocurve.yaml": "config/starter.yaml", "slurm/config.yaml": "slurm/config.yaml"}
+
+
+class PassesOn(TyperCommand):
+    """A command that hands the arguments which it does not know to Snakemake."""
+
+    allow_extra_args = ignore_unknown_options = True
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Put the targets that follow `--` first. Typer drops the mark, which would join them to a list."""
+        mark = args.index("--") if "--" in args else len(args)
+        return super().parse_args(ctx, [*args[mark + 1 :], *args[:mark]])
 
 
 def run(
@@ -69,7 +81,7 @@ def _check_config_file(path: Path) -> None:
             yaml.compose(file)
     except OSError as error:
         raise InputError(
-            f"--configfile {path}: {error.strerror}. (A target goes before --configfile.)"
+            f"--configfile {path}: {error.strerror}. (A target goes before --configfile, or after --.)"
         ) from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text, which Snakemake needs. Save it as UTF-8.") from error
