@@ -1,7 +1,6 @@
 """A comparison as a table for a paper, in LaTeX and in Markdown: methods by noise."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
@@ -9,26 +8,9 @@ from itertools import groupby
 import numpy as np
 import pandas as pd
 
+from infocurve.studies.latex import latex
+
 _STEPS = {"accuracy_last": "last step", "accuracy_validated": "early stopping"}
-_SYMBOLS = {
-    **{each: f"\\{each}" for each in "#$%&_{}"},
-    **{each: f"${each}$" for each in "<>|"},
-    **{each: rf"\texttt{{\char{ord(each)}}}" for each in '\\^~"`'},
-    **{"ß": r"\ss{}", "ø": r"\o{}", "Ø": r"\O{}", "æ": r"\ae{}", "ł": r"\l{}", "Ł": r"\L{}", "†": r"\dag{}"},
-    **{"±": r"$\pm$", "×": r"$\times$", "≤": r"$\le$", "≥": r"$\ge$", "→": r"$\to$", "−": "$-$"},
-    **{"-": "-{}", "–": "--{}", "—": "---{}", "‘": "{}`", "’": "'", "“": "{}``", "”": "''"},
-}
-_ACCENTS = dict(
-    zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030c\u0327", "`'^~=u.\"rvc", strict=True)
-)
-_GREEK = dict(
-    zip(
-        "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ",
-        "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon"  # noqa: SIM905
-        " phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega".split(),
-        strict=True,
-    )
-)
 
 
 @dataclass(frozen=True)
@@ -125,29 +107,6 @@ def _cells(cells: list[tuple[str, bool]], escape: Callable[[str], str], bold: st
 
 def _tex_row(cells: list[str]) -> str:
     return " & ".join(cells) + r" \\"
-
-
-def latex(text: str) -> str:
-    r"""Return ASCII that any LaTeX prints as this text. What its fonts lack becomes its code point.
-
-    >>> print(latex("a_b & é α 中"))
-    a\_b \& \'{e} $\alpha$ [U+4E2D]
-    """
-    written = "".join(map(_tex_character, unicodedata.normalize("NFKC", " ".join(text.split()))))
-    return re.sub(r"-\{\}(?!-)", "-", written)  # the braces only keep two hyphens from making a dash
-
-
-def _tex_character(character: str) -> str:
-    if character in _SYMBOLS:
-        return _SYMBOLS[character]
-    if character in _GREEK:
-        return f"$\\{_GREEK[character]}$"
-    if " " <= character <= "~":
-        return character
-    letter, *accents = list(unicodedata.normalize("NFD", character))
-    if letter.isascii() and letter.isalpha() and len(accents) == 1 and accents[0] in _ACCENTS:
-        return f"\\{_ACCENTS[accents[0]]}{{{letter}}}"
-    return f"[U+{ord(character):04X}]"
 
 
 def markdown(text: str) -> str:

@@ -13,6 +13,7 @@ from infocurve.storage.atomic import write_text
 from infocurve.storage.parquet import write_table
 from infocurve.studies.aggregates import NOT_RUN, Aggregates
 from infocurve.studies.bootstrap import means, share
+from infocurve.studies.latex import latex
 from infocurve.studies.plane.setting import DENSENETS, TABLE_1, TABLE_1_READINGS, WIDE, at_the_end
 from infocurve.studies.results import ClassifierRuns, Results
 from infocurve.studies.simulation import Placebo, Trial
@@ -42,7 +43,8 @@ class PaperTable:
         table, stem = self.rows(aggregates), folder / self.name
         write_table(table, stem.with_suffix(".parquet"))
         write_csv(table, stem.with_suffix(".csv"))
-        tex = table.to_latex(index=False, escape=True, float_format="{:g}".format, na_rep="--")
+        escaped = table.map(lambda cell: latex(cell) if isinstance(cell, str) else cell).rename(columns=latex)
+        tex = escaped.to_latex(index=False, escape=False, float_format="{:g}".format, na_rep="--")
         write_text(tex, stem.with_suffix(".tex"))
 
 
