@@ -4,6 +4,7 @@ import pytest
 from sklearn.metrics import confusion_matrix
 
 from infocurve.logs import counts
+from infocurve.storage import parquet
 from infocurve.storage.parquet import open_table, write_table
 
 
@@ -19,12 +20,13 @@ def random_log(classes, rows=3000):
 @pytest.mark.parametrize("classes", [3, 50])
 @pytest.mark.parametrize("in_order", [True, False])
 def test_tables_match_scikit_learn(tmp_path, monkeypatch, label, classes, in_order):
-    monkeypatch.setattr(counts, "BATCH_ROWS", 256)
+    for module in counts, parquet:
+        monkeypatch.setattr(module, "BATCH_ROWS", 256)
     log, keys, pair = random_log(classes), ["run", "step"], (label, "y_pred")
     write_table(log.sort_values(keys) if in_order else log, tmp_path / "log.parquet")
     groups = dict(list(log.groupby(keys)))
     with open_table(tmp_path / "log.parquet") as file:
-        batches = counts.parquet_batches(file, [*keys, *pair])
+        batches = parquet.parquet_batches(file, [*keys, *pair])
         (tally,) = counts.count(batches, keys, [pair], list(groups).index, lambda _, value: value)
     for point, rows in enumerate(groups.values()):
         table = np.zeros((classes, classes), int)

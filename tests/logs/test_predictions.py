@@ -15,7 +15,8 @@ from scipy.stats import entropy
 from sklearn.metrics import accuracy_score, mutual_info_score
 
 from infocurve import InputError, trajectory
-from infocurve.logs import classes, counts, formats, predictions, scores
+from infocurve.logs import classes, counts, predictions, scores, sources
+from infocurve.storage import parquet as stored
 from infocurve.storage import schemas
 from infocurve.storage.parquet import write_table
 from infocurve.tables import objects
@@ -146,7 +147,8 @@ def test_every_form_gives_the_same_table(tmp_path, monkeypatch, form):
     expected = trajectory(LOG)
     for module, size in [
         (counts, "BATCH_ROWS"),
-        (formats, "BATCH_ROWS"),
+        (sources, "BATCH_ROWS"),
+        (stored, "BATCH_ROWS"),
         (objects, "BLOCK_CHARACTERS"),
         (scores, "BATCH_ROWS"),
     ]:
@@ -267,11 +269,11 @@ def test_many_classes_need_no_dense_table():
         (text("y_true,guess\n0,1\n"), r"no column y_pred .*found: y_true, guess.*--pred-column"),
         (text("y_true,y_pred,Y_pred\n0,1,1\n"), "more than one column named 'y_pred'"),
         (text("y_true,y_pred\n0,1\n1,\n"), "empty cell in y_pred, in data row 2"),
-        (text("y_true,y_pred\n0,1\n1\n"), "Expected 2 columns, got 1"),
+        (text("y_true,y_pred\n0,1\n1\n"), "has 2 columns.*row 3 has 1"),
         (text("y_true,y_pred\n0,1\ny_true,y_pred\n"), "repeats its header"),
         (text("step,y_true,y_pred\n0,0,1\nstep,y_true,y_pred\n"), "repeats its header"),
         (text("y_true,p_0,p_1\n0,0,1\n\ufeffy_true,p_0,p_1\n"), "repeats its header"),
-        (text("y_true y_pred\ncat cat\nsea lion cat\n"), "separated by spaces.*3 cells"),
+        (text("y_true y_pred\ncat cat\nsea lion cat\n"), "separated by ' ', but row 3 has 3"),
         (text("y_true,prob_0,prob_1\n2,0,1\n"), "classes 0 to 1, but one label is '2'"),
         (text("y_true,prob_0,prob_1\n1,,1\n"), "NaN or infinite scores in row 1"),
         (text("y_true,p1,p2\n1,3,1\n"), "not probabilities"),
@@ -330,3 +332,10 @@ def test_a_log_past_a_limit_is_refused_before_the_rest_is_read(tmp_path, monkeyp
     column = [*range(999), None]
     with pytest.raises(InputError, match=r"more than 20 .*limit"):
         trajectory(parquet({"step": column, "y_true": column, "y_pred": column})(tmp_path))
+
+
+@pytest.mark.parametrize("header", ["prob_{}", "logit[{}]", "p {}", "prob_class_{}", "class_{}_prob", "{}"])
+def test_a_class_of_minus_one_has_its_column_of_scores(header):
+    labels, chance = [-1, -1, 1, 1], np.array([0.9, 0.2, 0.3, 0.1])
+    log = pd.DataFrame({"y_true": labels, header.format(-1): chance, header.format(1): 1 - chance})
+    assert_frame_equal(trajectory(log), trajectory(pd.DataFrame({"y_true": labels, "y_pred": [-1, 1, 1, 1]})))

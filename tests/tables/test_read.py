@@ -1,11 +1,15 @@
 import gzip
+import json
 import random
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from infocurve import InputError
 from infocurve.tables import objects, text
+from infocurve.tables.formats import read_blocks
 from infocurve.tables.read import read_cells
 
 CLEAN = 'width,petal_kind,class\n1.5,"a, b",NA\n2,,None\n3,#c,猫\n'
@@ -53,7 +57,7 @@ def test_decimal_commas_are_not_taken_for_the_separator(tmp_path):
         (b"\n,,\n", "is empty"),
         (b"a,b\n", "no rows"),
         (b"a,b", "no rows"),
-        (b"a,b\n1,2\n3,4\n5,6,7\n", "Row #4: Expected 2 columns, got 3: 5,6,7"),
+        (b"a,b\n1,2\n3,4\n5,6,7\n", "has 2 columns, separated by ',', but row 4 has 3: '5,6,7'"),
         (b'a,b\n1,2\n3,"4\n5,6\n', "quote left open in row 3"),
         (b'a,b\n1,"2\n3,4\n5,"6\n7,8\n', "quote left open in row 2"),
         (b"a,b\n1,2\n\na,b\n", "repeats its header in row 4"),
@@ -71,6 +75,7 @@ def test_a_bad_table_is_refused_with_its_name_and_the_cause(tmp_path, content, c
 @pytest.mark.parametrize("seed", range(5))
 def test_rows_are_numbered_as_a_spreadsheet_shows_them(tmp_path, monkeypatch, block, seed):
     monkeypatch.setattr(text, "BLOCK_BYTES", block)
+    monkeypatch.setattr(text, "BYTES_A_COLUMN", 0)
     forms = ["{},x,y", '{},"x\ny",z', "", "  ", ",", ",,"]
     rows = [random.Random(100 * seed + row).choice(forms).format(row) for row in range(4, 60)]
     (tmp_path / "table.csv").write_text("\n".join(['"A\ntitle"', "", "row,a,b", *rows]))
@@ -113,7 +118,56 @@ def test_json_lines_may_differ_in_their_keys_and_a_bad_one_is_numbered(tmp_path,
     monkeypatch.setattr(objects, "BLOCK_CHARACTERS", 25)
     lines = ['{"a":1}', '{"b":2}'] * 4
     (path := tmp_path / "t.jsonl").write_text(ending.join(lines), newline="")
-    assert read_cells(path).fillna(0).to_dict("list") == {"a": [1, 0] * 4, "b": [0, 2] * 4}
+    assert cells(read_cells(path)) == {"a": ["1", None] * 4, "b": [None, "2"] * 4}
     path.write_text(ending.join([*lines, "{"]), newline="")
     with pytest.raises(InputError, match=f"line {8 * len(ending.splitlines()) + 1},"):
         read_cells(path)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_rows_longer_than_a_block_are_read_once_each(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(text, "BLOCK_BYTES", 64)
+    monkeypatch.setattr(text, "BYTES_A_COLUMN", 0)
+    draw = random.Random(seed)
+    texts = ["x" + draw.choice(["y", "y", "a\nb"]) * draw.choice([1] * 9 + [300, 9000]) for _ in range(80)]
+    pd.DataFrame({"id": range(2, 82), "text": texts}).to_csv(tmp_path / "t.csv", index=False)
+    table = read_cells(tmp_path / "t.csv", ["id"])
+    assert table["text"].tolist() == texts and table.index.tolist() == [*range(2, 82)]
+
+
+def test_an_open_quote_in_a_large_file_is_not_taken_for_a_long_cell(tmp_path):
+    (tmp_path / "t.csv").write_text('a,b\n1,2\n3,"4\n' + ("5," + "6" * 1000 + "\n") * 5000)
+    with pytest.raises(InputError, match="quote left open in row 3"):
+        read_cells(tmp_path / "t.csv")
+
+
+def test_a_wide_table_is_cut_into_no_more_blocks_than_a_narrow_one(tmp_path, monkeypatch):
+    """Each block costs some calls for each column, so more blocks would make the time quadratic."""
+    monkeypatch.setattr(text, "BLOCK_BYTES", 2**10)
+    counts = []
+    for columns in 10, 200:
+        header = ",".join(f"g{each}" for each in range(columns))
+        (tmp_path / "t.csv").write_text("\n".join([header, *[",".join(["-0.1234"] * columns)] * 2500]))
+        counts.append(len(list(read_blocks(tmp_path / "t.csv", ()))))
+    assert counts == [3, 3]
+
+
+@pytest.mark.parametrize(
+    "index",
+    [pd.Index([5, 9, 2], name="id"), pd.RangeIndex(10, 16, 2, name="id"), pd.Index(list("xyz"), name="id")],
+)
+def test_a_named_index_is_a_column_in_parquet_as_in_csv(tmp_path, index):
+    frame = pd.DataFrame({"label": list("aba")}, index)
+    frame.to_parquet(tmp_path / "t.parquet", row_group_size=2)
+    frame.to_csv(tmp_path / "t.csv")
+    assert cells(read_cells(tmp_path / "t.parquet").astype(str)) == cells(read_cells(tmp_path / "t.csv"))
+    frame.rename_axis(None).to_parquet(tmp_path / "t.parquet")
+    assert list(read_cells(tmp_path / "t.parquet")) == ["label"]
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.jsonl"])
+def test_large_ids_beside_a_gap_keep_every_digit(tmp_path, name):
+    ids = [2**60 + 1, 2**60 + 2, None]
+    pq.write_table(pa.table({"id": ids, "label": list("abc")}), tmp_path / "t.parquet")
+    (tmp_path / "t.jsonl").write_text("\n".join(json.dumps({"id": each, "label": "a"}) for each in ids))
+    assert [*map(int, read_cells(tmp_path / name)["id"].dropna())] == ids[:2]

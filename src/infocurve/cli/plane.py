@@ -57,12 +57,13 @@ def plane(
     from infocurve.plane.trace import trace, trajectory_table
     from infocurve.plotting.style import save
     from infocurve.storage.parquet import write_table
+    from infocurve.storage.paths import local
     from infocurve.tables.cells import as_number
 
     named = {"y_true": y_true, "y_pred": y_pred, "y_clean": y_clean, "step": step, "run": run, "split": split}
     columns = {role: name for role, name in named.items() if name is not None}
     rate = as_number(noise or "")
-    if (out / "trajectory.parquet").resolve() in [log.resolve() for log in logs]:
+    if local(out / "trajectory.parquet").resolve() in [local(log).resolve() for log in logs]:
         raise InputError(
             f"{out / 'trajectory.parquet'} is where infocurve writes its own trajectory. "
             "Give the log of predictions, or another --out."

@@ -12,6 +12,12 @@ class Number(Config):
     median: float
 
 
+class Time(Number):
+    """Seconds: of a duration, or from 1970 to a date."""
+
+    holds: Literal["dates", "durations"]
+
+
 class Category(Config):
     name: str
     values: list[str]  # a feature each
@@ -19,7 +25,7 @@ class Category(Config):
 
 class TableEncoding(Config):
     kind: Literal["table"] = "table"
-    columns: list[Number | Category]
+    columns: list[Number | Time | Category]
     fills_missing: bool
     decimal: str | None
     match_case: bool

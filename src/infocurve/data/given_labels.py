@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from infocurve import InputError
 from infocurve.data.archives import read_archive
 from infocurve.data.dataset import Dataset
+from infocurve.storage.paths import local
 from infocurve.tables.cells import abridged, as_class, as_number, as_text, column_name, positions
 from infocurve.tables.read import first_row, read_cells
 from infocurve.tables.write import unguarded
@@ -112,7 +113,7 @@ def _columns(path: Path, column: str | None, sheet: str | None) -> dict[str, pd.
 
 def _read_numpy(path: Path) -> Any:
     try:
-        return read_archive(path) if path.suffix.lower() == ".npz" else np.load(path)
+        return read_archive(path) if path.suffix.lower() == ".npz" else np.load(local(path))
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} must hold plain arrays, saved without pickling ({error}).") from error
 

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from infocurve import InputError
 from infocurve.data.dataset import Dataset, check_size
-from infocurve.data.encoding import Category, Number, TableEncoding
+from infocurve.data.encoding import Category, Number, TableEncoding, Time
 from infocurve.data.leaks import Feature, refuse_leaks
 from infocurve.data.split import split
+from infocurve.data.times import as_counted, as_times, in_seconds
 from infocurve.logs.columns import PADDING
 from infocurve.tables.cells import GAPS, as_number, categories, column_name, positions
 from infocurve.tables.numbers import as_numbers
@@ -51,19 +52,28 @@ def table(
     names, labels = _classes(cells[label], match_case, path)
     train, test = split(labels, test_share)
 
-    features = [name for name in cells.columns if name not in [label, *drop]]
+    index = set(cells.attrs.get("index", ())) - {
+        *keep,
+        *categorical,
+    }  # pandas does not count it among the columns
+    features = [name for name in cells.columns if name not in [label, *drop, *index]]
     if not features:
         raise InputError(f"{path} has no column left to learn from.")
     if features[0] == "unnamed_1" and "unnamed_1" not in keep:
         raise InputError(f"{path}'s first column has no name. If it is an index, set data.drop: [unnamed_1].")
-    numbers = as_numbers(cells[[name for name in features if name not in categorical]], str(path), decimal)
+    numeric = cells[[name for name in features if name not in categorical]].copy()
+    times = {name: found for name in numeric.columns if (found := as_times(cells[name])) is not None}
+    for name, found in times.items():
+        numeric[name] = in_seconds(found)
+    numbers = as_numbers(numeric, str(path), decimal)
     columns: list[Number | Category] = []
     values = {}
     for name in features:
         if name in numbers:
             can_fill = missing != "refuse" and numbers[name].iloc[train].count() > 0
             _check_numbers(cells[name], numbers[name], can_fill, path)
-            columns.append(_summary(name, numbers[name], train))
+            summary = _summary(name, numbers[name], train)
+            columns.append(Time(**dict(summary), holds=_held(times[name])) if name in times else summary)
             values[name] = Feature(numbers[name].to_numpy(), is_category=False)
             continue
         known, places = categories(cells[name], f"{path}: column {name!r}", match_case)
@@ -105,12 +115,16 @@ def encode(rows: Any, encoding: TableEncoding) -> NDArray[np.float32]:
         where, cells = "the rows", cells_of(pd.DataFrame([rows] if is_one else rows), "the rows")
     if absent := [column.name for column in encoding.columns if column.name not in cells]:
         raise InputError(f"{where}: there is no column {absent[0]!r} (found: {', '.join(cells.columns)}).")
+    written = cells.copy()
+    for column in encoding.columns:
+        if isinstance(column, Time) or cells[column.name].dtype.kind in "mM":
+            cells[column.name] = _as_in_training(cells[column.name], column, where)
     numeric = [column.name for column in encoding.columns if isinstance(column, Number)]
     numbers, x = as_numbers(cells[numeric], where, encoding.decimal), []
     for column in encoding.columns:
         own = cells[column.name]
         if isinstance(column, Number):
-            _check_numbers(own, numbers[column.name], encoding.fills_missing, where)
+            _check_numbers(written[column.name], numbers[column.name], encoding.fills_missing, where)
             x.append(_encoded(numbers[column.name].to_numpy(), column))
             continue
         found = positions(own, column.values, encoding.match_case)
@@ -122,6 +136,31 @@ def encode(rows: Any, encoding: TableEncoding) -> NDArray[np.float32]:
             )
         x.append(_encoded(found, column))
     return np.column_stack(x)
+
+
+def _held(times: pd.Series) -> Literal["dates", "durations"]:
+    return "dates" if times.dtype.kind == "M" else "durations"
+
+
+def _as_in_training(cells: pd.Series, column: Number | Category, where: str) -> pd.Series:
+    """Return new rows' times as training saw them: as seconds, as names, or as bare counts."""
+    times = as_times(cells)
+    if cells.isna().all():
+        return pd.Series(np.nan, cells.index)
+    if isinstance(column, Time):
+        if times is None or _held(times) != column.holds:
+            example = "2024-12-31" if column.holds == "dates" else "pandas' Timedelta"
+            raise InputError(f"{where}: column {column.name!r} must hold {column.holds}, such as {example}.")
+        return in_seconds(times)
+    if isinstance(column, Number):
+        usual = abs(column.mean) + column.deviation
+    else:
+        usual = max(abs(as_number(value) or 0) for value in column.values)
+        if not usual:
+            return cells
+    if times is None or (counts := as_counted(times, usual)) is None:
+        raise InputError(f"{where}: column {column.name!r} holds dates, and in training it held numbers.")
+    return counts
 
 
 def _classes(column: pd.Series, match_case: bool, path: Path) -> tuple[NDArray, NDArray]:
@@ -147,12 +186,14 @@ def _classes(column: pd.Series, match_case: bool, path: Path) -> tuple[NDArray, 
 
 
 def _check_numbers(column: pd.Series, numbers: pd.Series, may_be_missing: bool, path: Path | str) -> None:
+    if np.isfinite(numbers.to_numpy()).all():
+        return
     odd = column[~np.isfinite(numbers)].dropna().astype(str)
     if (is_text := ~odd.str.lower().isin(GAPS)).any():
         raise InputError(
             f"{path}: column {column.name!r} holds {odd[is_text].iloc[0]!r} in {first_row(is_text)}."
-            " Save numbers like 1234.5, without units. A column that isn't numbers goes under"
-            " data.categorical or data.drop."
+            " Save numbers like 1234.5, without units, and dates like 2024-12-31. Any other column goes"
+            " under data.categorical or data.drop."
         )
     if numbers.isna().any() and not may_be_missing:
         raise InputError(

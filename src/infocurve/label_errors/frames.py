@@ -1,7 +1,5 @@
 """A user's table in memory, with its arrays of scores or pictures kept whole beside its columns."""
 
-import zipfile
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,17 +7,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from infocurve import InputError
-from infocurve.logs.arrays import MAX_BYTES, labels_of, to_numpy
-from infocurve.logs.run_files import recorded_classes
-from infocurve.storage.parquet import open_table
+from infocurve.logs.arrays import labels_of, to_numpy
 from infocurve.tables.cells import column_name
-from infocurve.tables.objects import JSON, json_blocks
-from infocurve.tables.read import PARQUET, suffix
-from infocurve.tables.text import open_cells
+from infocurve.tables.formats import format_of, read_blocks
+from infocurve.tables.read import as_frame
 
 LABELS = ("y_true", "label", "labels", "given_label", "y", "target")
 
@@ -37,38 +31,15 @@ class Frame:
 
 def read_frame(path: Path, expected: str) -> Frame:
     """Read a whole file, in which one column should have the `expected` name."""
-    if not path.exists():
-        raise InputError(f"{path} does not exist.")
-    if suffix(path) in PARQUET:
-        with open_table(path) as file:
-            columns, classes = file.read(use_threads=False).to_pandas(), recorded_classes(file)
-        return Frame(str(path), columns.reset_index(drop=not any(columns.index.names)), classes=classes)
-    if suffix(path) == ".npz":
-        return frame_of(_archive(path), str(path))
-    if suffix(path) in JSON:
-        blocks = [frame_of(_series(block), str(path)).columns for block in json_blocks(path, expected)]
-        return Frame(str(path), pd.concat(blocks or [pd.DataFrame()], ignore_index=True))
-    header, rest = open_cells(path, [expected])
-    if not (batches := [each for each in rest if len(each[1])]):
-        raise InputError(f"{path} has a header but no rows.")
-    table = pa.Table.from_batches([batch for batch, _ in batches])
-    columns = table.to_pandas(types_mapper=lambda _: pd.StringDtype())
-    columns.attrs["separator"] = header.separator
-    return Frame(str(path), columns, has_gap=batches[-1][1][-1] - batches[0][1][0] >= len(table))
-
-
-def _series(block: Mapping[str, list[Any]]) -> dict[str, pd.Series]:
-    return {name: pd.Series(cells) for name, cells in block.items()}
-
-
-def _archive(path: Path) -> dict[str, NDArray]:
-    try:
-        with zipfile.ZipFile(path) as archive, np.load(path, allow_pickle=False) as arrays:
-            if sum(member.file_size for member in archive.infolist()) <= MAX_BYTES:
-                return dict(arrays)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"cannot read {path} as a table: {error}") from error
-    raise InputError(f"{path} unpacks to over {MAX_BYTES >> 30} GiB, the limit.")
+    blocks = list(read_blocks(path, [expected]))
+    if format_of(path) == "NPZ":
+        return frame_of(blocks[0].cells, str(path))
+    if blocks and format_of(path) == "JSON":
+        parts = [frame_of({key: pd.Series(each) for key, each in b.cells.items()}, str(path)) for b in blocks]
+        return Frame(str(path), pd.concat([part.columns for part in parts], ignore_index=True))
+    columns = as_frame(blocks, path)
+    has_gap = columns.index[-1] - columns.index[0] >= len(columns)
+    return Frame(str(path), columns.reset_index(drop=True), {}, has_gap, blocks[0].parameters.get("classes"))
 
 
 def frame_of(arrays: Mapping[str, Any], name: str) -> Frame:

@@ -8,8 +8,6 @@ from numpy.typing import NDArray
 from infocurve import InputError
 from infocurve.logs.columns import PADDING
 
-MAX_BYTES = 2**33
-
 
 def to_numpy(values: Any) -> NDArray:
     """Return a copy of a list, an array or a tensor, from any device and outside any gradient."""
@@ -22,7 +20,8 @@ def to_numpy(values: Any) -> NDArray:
 
 def labels_of(values: NDArray, where: str) -> NDArray:
     """Return one label for each example, from labels or from one-hot rows."""
-    if values.ndim == 2 and values.shape[1] > 1 and _is_one_hot(values):
+    has_rows = values.ndim == 2 and values.shape[1] > 1
+    if has_rows and np.isin(values, (0, 1)).all() and (values.sum(1) == 1).all():
         return values.argmax(1)
     if values.shape[1:] not in ((), (1,)):
         raise InputError(f"{where} has shape {values.shape}. Give one label for each example.")
@@ -44,7 +43,3 @@ def predictions_of(values: NDArray, labels: NDArray, where: str) -> NDArray:
             "Number the labels as the scores' columns, or give the predicted classes."
         )
     return values.argmax(1)
-
-
-def _is_one_hot(values: NDArray) -> bool:
-    return bool(np.isin(values, (0, 1)).all() and (values.sum(1) == 1).all())

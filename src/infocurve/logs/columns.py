@@ -35,13 +35,14 @@ PADDING = -100  # the label that PyTorch's and Hugging Face's losses ignore
 AS_WRITTEN = "give --as-written, or in Python as_written=True."
 
 _SCORE = r"(?:(?:y|pred|predicted|class|log)_?)?(?:prob(?:a|s|as|ability|abilities)?|logits?|scores?|softmax)"
-# A column for one class: prob_cat, logit[3], cat_score, p0, or the 0 that pandas calls an array's column.
+_MARK, _CLASS = r"[\s_.:(\[-]", r"(?:class[\s_]?(?=-?\d))?"
+# A column for one class: prob_cat, logit[-1], cat_score, p0, or the 0 that pandas calls an array's column.
 _FOR_A_CLASS = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
-        rf"(?P<stem>{_SCORE}|p)[\s_.:(\[-]+(?:class[\s_]?(?=\d))?(?P<class>.+?)[)\]]?",
-        rf"(?P<stem>{_SCORE}|p|)(?P<class>\d+)",
-        rf"(?:class[\s_]?(?=\d))?(?P<class>.+?)[\s_.-]+(?P<stem>{_SCORE})",
+        rf"(?P<stem>{_SCORE}|p){_MARK}+?{_CLASS}(?P<class>-\d.*?|(?!{_MARK}).+?)[)\]]?",
+        rf"(?P<stem>{_SCORE}|p|)(?P<class>-?\d+)",
+        rf"{_CLASS}(?P<class>.+?)[\s_.-]+(?P<stem>{_SCORE})",
     )
 ]
 
@@ -131,9 +132,9 @@ class Columns:
         families: dict[str, dict[str, str]] = {}
         for name in written:
             if match := next(filter(None, (form.fullmatch(name.strip()) for form in _FOR_A_CLASS)), None):
-                if written.count(name) > 1:
+                if name in (family := families.setdefault(column_name(match["stem"]), {})):
                     raise InputError(f"{self.log} has more than one column named {name!r}. Rename one.")
-                families.setdefault(column_name(match["stem"]), {})[name] = match["class"]
+                family[name] = match["class"]
         for stem, family in sorted(families.items(), key=lambda item: -len(item[0])):
             # A model or a layer may be called 1 or p1, and its column then holds classes.
             members = list(map(column_name, family)) if len(stem) > 1 else []

@@ -3,16 +3,16 @@
 Memory follows the number of occupied cells, not of rows. Python sees each batch's distinct values only.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-BATCH_ROWS = 2**18
+from infocurve.storage.parquet import BATCH_ROWS
+
 # The columns that are counted against each other: the first pair in any log, all three with clean labels.
 PAIRS = (("y_true", "y_pred"), ("y_clean", "y_pred"), ("y_true", "y_clean"))
 # A cell is one int64: its point, row and column. The limits on points and classes keep within these.
@@ -116,13 +116,6 @@ def count(
             columns = _renumber(columns, column_values, across, number_class)
             tally.add(points[at], rows, columns, counts)
     return tallies
-
-
-def parquet_batches(file: pq.ParquetFile, columns: Iterable[str]) -> Iterator[pa.RecordBatch]:
-    # Asked for all row groups at once, Arrow holds on to every one that it has read.
-    names = list(dict.fromkeys(columns))
-    for group in range(file.num_row_groups):
-        yield from file.iter_batches(BATCH_ROWS, [group], names, use_threads=False)
 
 
 def _encode(values: pa.Array) -> tuple[NDArray, pa.Array]:

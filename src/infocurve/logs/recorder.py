@@ -18,6 +18,7 @@ from infocurve.logs.columns import PADDING
 from infocurve.logs.run_files import Batch, RunFiles
 from infocurve.logs.schedule import geometric_steps
 from infocurve.logs.top_classes import TopClasses, class_list, flat_tokens
+from infocurve.storage.paths import local
 
 
 class Recorder:
@@ -44,7 +45,7 @@ class Recorder:
         self._places = None if names is None else {name: place for place, name in enumerate(names)}
         self._schedule = geometric_steps(ratio)
         self._scheduled = [next(self._schedule)]
-        self._run = RunFiles(Path(folder).absolute(), str(run), names)
+        self._run = RunFiles(local(folder), str(run), names)
         self._visited = self._run.earlier_steps()
         weakref.finalize(self, self._run.salvage)
 

@@ -1,10 +1,7 @@
 """Predictions from scores: a table's columns of them, and the arrays of an NPZ file."""
 
 import re
-import zipfile
-import zlib
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -12,9 +9,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from infocurve import InputError
-from infocurve.logs.arrays import MAX_BYTES, labels_of, predictions_of
+from infocurve.logs.arrays import labels_of, predictions_of
 from infocurve.logs.columns import PADDING, Columns, Layout
-from infocurve.logs.counts import BATCH_ROWS
+from infocurve.storage.parquet import BATCH_ROWS
 from infocurve.tables.cells import as_class, as_text, column_name, likeness
 
 
@@ -80,8 +77,12 @@ def _two_columns_at_least(scores: NDArray, name: str, where: str) -> NDArray:
     return np.column_stack([np.full(scores.size, threshold), scores.ravel()])
 
 
-def npz_batches(path: Path, columns: Columns) -> Iterator[pa.RecordBatch]:
-    layout, stored = _load(path, columns)
+def array_batches(stored: dict[str, NDArray], layout: Layout, columns: Columns) -> Iterator[pa.RecordBatch]:
+    """Yield the rows of an NPZ file's arrays, whose predictions may have a first axis of steps."""
+    path = columns.log
+    if odd := [name for name, values in stored.items() if values.dtype.kind not in "biufSU"]:
+        raise InputError(f"{path} has neither numbers nor strings in {odd[0]}.")
+    stored = stored | {name: np.array(value or "") for name, value in layout.constants.items()}
     if layout.classes:
         raise InputError(
             f"{path} has an array for each class. Stack them as probabilities or logits, (N, K)."
@@ -113,22 +114,3 @@ def npz_batches(path: Path, columns: Columns) -> Iterator[pa.RecordBatch]:
         for start in range(0, len(labels), BATCH_ROWS):
             rows = slice(start, start + BATCH_ROWS)
             yield pa.record_batch({role: np.broadcast_to(row[role], labels.shape)[rows] for role in row})
-
-
-def _load(path: Path, columns: Columns) -> tuple[Layout, dict[str, NDArray]]:
-    try:
-        with zipfile.ZipFile(path) as archive, np.load(path, allow_pickle=False) as file:
-            layout = columns.find(file.files, watch=False)
-            if sum(archive.getinfo(f"{name}.npy").file_size for name in layout.names) > MAX_BYTES:
-                raise InputError(f"{path} unpacks to over {MAX_BYTES >> 30} GiB. Save it as Parquet instead.")
-            arrays = {name: file[name] for name in layout.names}
-    except InputError:
-        raise
-    except (OSError, KeyError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(
-            f"{path} is not an NPZ file of numbers and strings ({error}). Save text with .astype(str)."
-        ) from error
-    if odd := [name for name, values in arrays.items() if values.dtype.kind not in "biufSU"]:
-        raise InputError(f"{path} has neither numbers nor strings in {odd[0]}.")
-    arrays |= {name: np.array(value or "") for name, value in layout.constants.items()}
-    return layout, {name: v.astype(v.dtype.newbyteorder("="), copy=False) for name, v in arrays.items()}

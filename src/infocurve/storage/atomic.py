@@ -8,21 +8,22 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from infocurve import InputError
+from infocurve.storage.paths import local
 
 
 @contextmanager
 def atomic(path: str | Path) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` once the block has ended without an error."""
-    path = Path(path)
+    target = local(path)
     # The leading dot hides a killed job's leftovers from readers of Parquet folders.
-    scratch = path.with_name(f".{os.getpid()}.{path.name}")
+    scratch = target.with_name(f".{os.getpid()}.{target.name}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield scratch
             with scratch.open("rb+") as written:
                 os.fsync(written.fileno())
-            scratch.replace(path)
+            scratch.replace(target)
         finally:
             scratch.unlink(missing_ok=True)
     except OSError as error:
@@ -37,7 +38,7 @@ def write_text(text: str, path: str | Path) -> None:
 
 def remove_leftovers(path: str | Path) -> None:
     """Delete what was left by processes killed while writing `path`. Only for a file's sole writer."""
-    path = Path(path)
+    path = local(path)
     for scratch in path.parent.glob(".*"):
         if re.fullmatch(rf"\.\d+\.{re.escape(path.name)}", scratch.name):
             scratch.unlink(missing_ok=True)
@@ -45,7 +46,7 @@ def remove_leftovers(path: str | Path) -> None:
 
 def check_writable(folder: Path) -> Path:
     """Try writing where `folder` is, or would be made. Return that place."""
-    place = next(each for each in (folder.absolute(), *folder.absolute().parents) if each.exists())
+    place = next(each for each in (local(folder), *local(folder).parents) if each.exists())
     try:
         with tempfile.TemporaryFile(dir=place, buffering=0) as file:
             file.write(bytes(2**16))

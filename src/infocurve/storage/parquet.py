@@ -17,8 +17,10 @@ import pyarrow.parquet as pq
 
 from infocurve import InputError
 from infocurve.storage.atomic import atomic
+from infocurve.storage.paths import local
 
 FORMAT_VERSION = 1
+BATCH_ROWS = 2**18
 _KEY = b"infocurve"
 _LIBRARIES = ("infocurve", "numpy", "scipy", "pandas", "pyarrow", "numba")
 _JOB: ContextVar[Mapping[str, Any]] = ContextVar("job")
@@ -81,7 +83,7 @@ def write_table(
 def open_table(path: str | Path) -> Iterator[pq.ParquetFile]:
     """Open a table for reading. Damage met anywhere inside the block is an error that names the file."""
     try:
-        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+        with pq.ParquetFile(local(path), page_checksum_verification=True) as file:
             stored = provenance_of(file).get("format_version", FORMAT_VERSION)
             if stored > FORMAT_VERSION:
                 raise InputError(f"{path} is in format {stored}, which needs a newer infocurve.")
@@ -95,6 +97,13 @@ def open_table(path: str | Path) -> Iterator[pq.ParquetFile]:
 def read_table(path: str | Path, columns: Sequence[str] | None = None) -> pa.Table:
     with open_table(path) as file:
         return file.read(columns, use_threads=False)
+
+
+def parquet_batches(file: pq.ParquetFile, columns: Iterable[str]) -> Iterator[pa.RecordBatch]:
+    """Yield some columns, a batch at a time. Asked for all row groups at once, Arrow would keep them all."""
+    names = list(dict.fromkeys(columns))
+    for group in range(file.num_row_groups):
+        yield from file.iter_batches(BATCH_ROWS, [group], names, use_threads=False)
 
 
 def provenance_of(file: pq.ParquetFile) -> dict[str, Any]:

@@ -15,19 +15,18 @@ from infocurve import InputError
 from infocurve.tables.cells import as_text, column_name
 from infocurve.tables.text import text_file
 
-JSON = (".jsonl", ".ndjson", ".json")
 BLOCK_CHARACTERS = 2**20
 MAX_DOCUMENT_CHARACTERS = 2**28
 _AS_WRITTEN = (pa.int64(), pa.string(), pa.bool_(), pa.list_(pa.float64()))
 
-Block = dict[str, list[Any]]  # some rows' values, by column
+Values = dict[str, list[Any]]  # of some rows, by column
 
 
 class NotATable(InputError):
     """A file that holds something else than the table that was asked for."""
 
 
-def json_blocks(path: Path, key: str) -> Iterator[Block]:
+def json_blocks(path: Path, key: str) -> Iterator[Values]:
     """Read JSON Lines a block at a time, or one document whole. `key` names a column that the table has."""
     with text_file(path) as file:
         first, second, *_ = [*islice(filter(None, map(str.strip, file)), 2), "", ""]
@@ -63,7 +62,7 @@ def _line(line: bytes, number: int, path: Path) -> dict[str, Any]:
     return rows[0]
 
 
-def _by_column(rows: list[dict[str, Any]]) -> Block:
+def _by_column(rows: list[dict[str, Any]]) -> Values:
     # This is the quick way, where every row has the first one's keys and no others.
     if sum(map(len, rows)) == len(rows) * len(rows[0]):
         with suppress(KeyError):
@@ -71,7 +70,7 @@ def _by_column(rows: list[dict[str, Any]]) -> Block:
     return {name: [row.get(name) for row in rows] for name in dict.fromkeys(chain.from_iterable(rows))}
 
 
-def _document(text: str, path: Path, key: str) -> Block:
+def _document(text: str, path: Path, key: str) -> Values:
     """Read an array of rows, alone or under one key; an array for each column; or pandas' other layouts."""
     if len(text) > MAX_DOCUMENT_CHARACTERS:
         raise InputError(

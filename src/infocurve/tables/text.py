@@ -4,15 +4,15 @@ import csv
 import io
 import re
 import warnings
-import zipfile
 import zlib
 from collections import Counter, deque
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import reduce
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import pyarrow as pa
@@ -21,13 +21,15 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from infocurve import InputError
+from infocurve.storage.paths import local
 from infocurve.tables.cells import as_number, as_text, column_name
 
 SEPARATORS = "\t;|, "
-WORKBOOKS = (".xlsx", ".xlsm")
 HEAD_ROWS = 100
-BLOCK_BYTES, BLOCK_ROWS = 2**21, 2**16
+BLOCK_BYTES, BLOCK_ROWS = 2**21, 2**12
+BYTES_A_COLUMN = 2**13  # at least, in a block: each column of each block costs some calls
 MAX_WORKBOOK_BYTES = 2**30
+_DAMAGE = OSError, KeyError, ValueError, TypeError, SyntaxError, EOFError, MemoryError, BadZipFile, zlib.error
 
 Batches = Iterator[tuple[pa.RecordBatch, NDArray]]  # each with its rows' numbers, as a spreadsheet shows them
 
@@ -38,31 +40,21 @@ class Header(NamedTuple):
     row: int
 
 
-def open_cells(
-    path: Path, expected: Collection[str] = (), sheet: str | None = None
-) -> tuple[Header, Batches]:
+def open_text(path: Path, expected: Collection[str]) -> tuple[Header, Batches]:
     """Return a table's header, which the `expected` names help to find, and the rows that are not empty."""
-    if path.suffix.lower() in (".xls", ".xlsb", ".ods", ".numbers"):
-        raise InputError(f"{path} is a kind of workbook that cannot be read. Save it as .xlsx or as CSV.")
-    if path.suffix.lower() in WORKBOOKS:
-        header, batches = _sheet(path, expected, sheet)
-    else:
-        with text_file(path) as file:
-            # NumPy writes "# " before a header.
-            head = [re.sub(r"^# +(?=\S)", "", line) for line in islice(file, HEAD_ROWS)]
-            header = _find_header({each: _split(head, each) for each in SEPARATORS}, expected, path)
-        batches = (_aligned if header.separator == " " else _delimited)(path, header)
-    return header, (_tidy(batch, rows, path) for batch, rows in batches)
+    with text_file(path) as file:
+        # NumPy writes "# " before a header.
+        head = [re.sub(r"^# +(?=\S)", "", line) for line in islice(file, HEAD_ROWS)]
+        header = _find_header({each: _split(head, each) for each in SEPARATORS}, expected, path)
+    return header, (_tidy(batch, rows, path) for batch, rows in _delimited(path, header))
 
 
 @contextmanager
 def text_file(path: Path) -> Iterator[io.TextIOWrapper]:
     """Open UTF-8 text, which may be compressed. A fault inside the block is an error that names the file."""
     try:
-        with io.TextIOWrapper(pa.input_stream(path), encoding="utf-8-sig", newline="") as file:
+        with io.TextIOWrapper(pa.input_stream(local(path)), encoding="utf-8-sig", newline="") as file:
             yield file
-    except FileNotFoundError as error:
-        raise InputError(f"{path} does not exist.") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel, as CSV UTF-8).") from error
     except (OSError, csv.Error, pa.ArrowInvalid) as error:
@@ -87,80 +79,65 @@ def _find_header(splits: dict[str, Iterable[list[str]]], expected: Collection[st
         if not (filled := {row: sum(map(bool, cells)) for row, cells in rows.items() if any(cells)}):
             raise InputError(f"{path} is empty.")
         ((usual, _),) = Counter(reversed(filled.values())).most_common(1)
-        found = {row: len(set(expected) & set(map(column_name, rows[row]))) for row in filled}
         first = next(row for row in filled if filled[row] > usual / 2)
-        row = next((row for row in filled if found[row] == len(expected) > 0 and filled[row] > 1), first)
+        complete = (row for row in filled if filled[row] > 1 and _found(expected, rows[row]) == len(expected))
+        row = next(complete, first) if expected else first
         alike = [len(rows[other]) == len(rows[row]) > 1 for other in filled if other >= row]
         # Spaces are in titles and in names too, so they must part every row alike, and do twice as well.
         score = (all(alike) * len(alike) / 2.1) if separator == " " else sum(alike)
         names = [cell or f"unnamed_{i}" for i, cell in enumerate(rows[row], 1)]
-        candidates.append(((found[row], score), Header(names, separator, row)))
+        candidates.append(((_found(expected, rows[row]), score), Header(names, separator, row)))
     return max(candidates, key=lambda candidate: candidate[0])[1]
 
 
+def _found(expected: Collection[str], cells: list[str]) -> int:
+    return len(set(expected) & set(map(column_name, cells)))
+
+
 def _delimited(path: Path, header: Header) -> Batches:
-    blank: list[int] = []
+    """Read with Arrow as long as each line is a whole row, and from there on with Python's slower reader.
 
-    def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
-        blank.append(row.number)
-        return "error" if row.text.replace(header.separator, "").strip() else "skip"
-
+    Arrow cannot split at runs of spaces, nor read a row that is longer than its block, and it takes the rows
+    after an open quote for one cell of many lines.
+    """
+    size, done = min(max(BLOCK_BYTES, BYTES_A_COLUMN * len(header.names)), 2**30), header.row
+    reading = pyarrow.csv.ReadOptions(use_threads=False, block_size=size, column_names=header.names)
+    reading.skip_rows_after_names = header.row
+    parsing = pyarrow.csv.ParseOptions(delimiter=header.separator, newlines_in_values=True)
+    parsing.ignore_empty_lines = False  # they count among the rows
+    all_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(header.names, pa.string()))
     with text_file(path) as file:
-        # Arrow skips lines, of which a row may have several, and takes a header alone for a broken file.
-        deque(islice(head := _split(file, header.separator), header.row), 0)
-        if not file.readline():
-            return
-        done, quotes_checked = head.line_num, False
-        for batch in pyarrow.csv.open_csv(
-            path,
-            pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=BLOCK_BYTES, skip_rows=head.line_num, column_names=header.names
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=header.separator,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=skip_if_blank,
-            ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(header.names, pa.string())),
-        ):
-            if not quotes_checked and any(pc.any(pc.match_substring(c, "\n")).as_py() for c in batch):
-                _refuse_open_quote(path, header.separator)
-                quotes_checked = True
-            rows = np.arange(done + 1, done + 1 + len(batch) + len(blank))
-            rows = rows[~np.isin(rows, blank)][: len(batch)]
-            done = rows.max(initial=done)
-            blank[:] = [row for row in blank if row > done]
-            yield batch, rows + (header.row - head.line_num)
-
-
-def _refuse_open_quote(path: Path, separator: str) -> None:
-    """Refuse a quote that was left open. Arrow takes the rows after it for one cell of many lines."""
-    whole = 0
-    with text_file(path) as file:
-        try:
-            for _ in _split(file, separator, strict=True):
-                whole += 1
-        except csv.Error as error:
-            raise InputError(
-                f"{path} has a quote left open in row {whole + 1:,}. Close or remove it."
-            ) from error
-
-
-def _aligned(path: Path, header: Header) -> Batches:
-    """Read cells with any number of spaces between them, which Arrow cannot split."""
-    with text_file(path) as file:
-        rows = ((row, cells) for row, cells in enumerate(_split(file, " "), 1) if cells and row > header.row)
+        if header.separator != " ":
+            with suppress(pa.ArrowInvalid):
+                for batch in pyarrow.csv.open_csv(local(path), reading, parsing, all_text):
+                    if any(pc.any(pc.match_substring(cells, "\n")).as_py() for cells in batch):
+                        break
+                    yield batch, np.arange(done + 1, done + 1 + len(batch))
+                    done += len(batch)
+                else:
+                    return
+        rows = _rows_after(done, file, header, path)
         while some := dict(islice(rows, BLOCK_ROWS)):
-            if odd := next((row for row in some if len(some[row]) != len(header.names)), None):
+            yield text_batch(some, header.names)
+
+
+def _rows_after(done: int, file: TextIO, header: Header, path: Path) -> Iterator[tuple[int, list[str]]]:
+    row, columns = header.row, len(header.names)
+    deque(islice(_split(file, header.separator), header.row), 0)  # a title's quotes need not be in order
+    try:
+        for row, cells in enumerate(_split(file, header.separator, strict=True), header.row + 1):
+            if row > done and len(cells) == columns:
+                yield row, cells
+            elif row > done and "".join(cells).strip():
                 raise InputError(
-                    f"{path} is separated by spaces and has {len(header.names)} columns, but row {odd:,} has "
-                    f"{len(some[odd])} cells. Separate the cells by commas or tabs."
+                    f"{path} has {columns} columns, separated by {header.separator!r}, but row {row:,} has "
+                    f"{len(cells)}: {header.separator.join(cells)[:60]!r}."
                 )
-            yield _batch(some, header.names)
+    except csv.Error as error:
+        raise InputError(f"{path} has a quote left open in row {row + 1:,}. Close or remove it.") from error
 
 
-def _sheet(path: Path, expected: Collection[str], chosen: str | None) -> tuple[Header, Batches]:
+def open_sheet(path: Path, expected: Collection[str], chosen: str | None) -> tuple[Header, Batches]:
     """Read the chosen sheet of a workbook, or else the first with the most of the `expected` names."""
 
     def rows(sheet: Any) -> Iterator[list[str]]:
@@ -179,7 +156,7 @@ def _sheet(path: Path, expected: Collection[str], chosen: str | None) -> tuple[H
         }
         if not headers:
             raise InputError(f"{path} is empty.")
-        found = {each: len(set(expected) & set(map(column_name, headers[each].names))) for each in headers}
+        found = {each: _found(expected, headers[each].names) for each in headers}
         sheet, *rivals = [each for each in found if found[each] == max(found.values())]
         names, _, top = headers[sheet]
         body = {row: cells for row, cells in enumerate(rows(sheet), 1) if row > top and any(cells)}
@@ -193,31 +170,36 @@ def _sheet(path: Path, expected: Collection[str], chosen: str | None) -> tuple[H
     if len(body) * len(names) > MAX_WORKBOOK_BYTES // 8:
         raise InputError(f"{path} has {len(body):,} rows of {len(names):,} cells. Save it as CSV instead.")
     body = {row: cells + [""] * (len(names) - len(cells)) for row, cells in body.items()}
-    return Header(names, "", top), iter([_batch(body, names)] if body else [])
+    return Header(names, "", top), iter([_tidy(*text_batch(body, names), path)] if body else [])
 
 
 @contextmanager
 def _workbook(path: Path) -> Iterator[Any]:
     import openpyxl
 
+    with zipped(path, "an Excel workbook") as sizes, warnings.catch_warnings():
+        if sum(sizes.values()) > MAX_WORKBOOK_BYTES:
+            raise InputError(f"{path} unpacks to over {MAX_WORKBOOK_BYTES >> 30} GiB. Save it as CSV.")
+        # About styles and extensions, which don't touch the cells.
+        warnings.filterwarnings("ignore", module="openpyxl")
+        with closing(openpyxl.load_workbook(local(path), read_only=True, data_only=True)) as book:
+            yield book
+
+
+@contextmanager
+def zipped(path: Path, meant: str) -> Iterator[dict[str, int]]:
+    """Yield the unpacked size of each part of a ZIP file. A fault inside the block names the file."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(part.file_size for part in archive.infolist()) > MAX_WORKBOOK_BYTES:
-                raise InputError(f"{path} unpacks to over {MAX_WORKBOOK_BYTES >> 30} GiB. Save it as CSV.")
-        with warnings.catch_warnings():
-            # About styles and extensions, which don't touch the cells.
-            warnings.filterwarnings("ignore", module="openpyxl")
-            with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
-                yield book
+        with ZipFile(local(path)) as archive:
+            yield {part.filename: part.file_size for part in archive.infolist()}
     except InputError:
         raise
-    except FileNotFoundError as error:
-        raise InputError(f"{path} does not exist.") from error
-    except (OSError, KeyError, ValueError, TypeError, SyntaxError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"{path} is damaged or is not an Excel workbook ({error}).") from error
+    except _DAMAGE as error:
+        raise InputError(f"{path} is damaged or is not {meant} ({error}).") from error
 
 
-def _batch(rows: dict[int, list[str]], names: list[str]) -> tuple[pa.RecordBatch, NDArray]:
+def text_batch(rows: dict[int, list[Any]], names: list[str]) -> tuple[pa.RecordBatch, NDArray]:
+    """Return rows of text as a batch, with their numbers."""
     columns = [pa.array(cells, pa.string()) for cells in zip(*rows.values(), strict=True)]
     return pa.record_batch(columns, names=names), np.array(list(rows))
 

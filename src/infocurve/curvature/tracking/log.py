@@ -10,9 +10,11 @@ import pyarrow.parquet as pq
 
 from infocurve import InputError
 from infocurve.storage.parquet import open_table, provenance_of
+from infocurve.storage.paths import local
 from infocurve.storage.schemas import EIGENVALUES
+from infocurve.tables.formats import format_of
 from infocurve.tables.numbers import as_numbers
-from infocurve.tables.read import PARQUET, first_row, read_cells
+from infocurve.tables.read import first_row, read_cells, with_named_index
 
 MOST_ROWS = 10_000_000
 # With experiment, noise and run, these say which measurement a row belongs to. Beside each is its default.
@@ -65,7 +67,7 @@ def stored_matrix(file: pq.ParquetFile) -> str:
 
 def read_eigenvalues(path: Path) -> pd.DataFrame:
     """The log in the columns of `TRACKED`, in order. Only `step`, `rank` and `value` must be there."""
-    if path.is_dir():  # a callback's
+    if local(path).is_dir():  # a callback's
         path /= "curvature.parquet"
     log, matrix = _read(path)
     if missing := [name for name in _REQUIRED if name not in log]:
@@ -95,7 +97,7 @@ def read_eigenvalues(path: Path) -> pd.DataFrame:
 
 def is_parquet(path: Path) -> bool:
     """Return whether a log of this name is read as Parquet."""
-    return path.suffix.lower() in ("", *PARQUET)
+    return not path.suffix or format_of(path) == "Parquet"
 
 
 def _read(path: Path) -> tuple[pd.DataFrame, str]:
@@ -112,7 +114,7 @@ def _read(path: Path) -> tuple[pd.DataFrame, str]:
     with open_table(path) as file:
         if file.metadata.num_rows > MOST_ROWS:
             raise InputError(f"{path} has over {MOST_ROWS:,} rows. Draw a part of it at a time.")
-        return file.read().to_pandas(), stored_matrix(file)
+        return with_named_index(file.read().to_pandas()), stored_matrix(file)
 
 
 def _typed(column: pd.Series, kind: str, path: Path) -> pd.Series:

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from infocurve.logs.counts import PAIRS, count, parquet_batches
+from infocurve.logs.counts import PAIRS, count
 from infocurve.plane.coordinates import coordinates_of_each, stack
-from infocurve.storage.parquet import open_table, read_table, tidy
+from infocurve.storage.parquet import open_table, parquet_batches, read_table, tidy
 from infocurve.storage.schemas import CONFUSIONS, TRAJECTORY
 
 AGAINST_CLEAN = {
