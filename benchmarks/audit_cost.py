@@ -16,9 +16,15 @@ from infocurve.models.convolutional import lenet5
 AUDIT = """
 import re, sys, time, infocurve
 audit, started = infocurve.audit, time.process_time()
-rate = audit(sys.argv[1]).rate
+found = audit(sys.argv[1])
+rate, _ = found.rate, found.suspects
 peak = int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024
-print(f"{time.process_time() - started:.1f} CPU-seconds, {peak:.0f} MiB, rate {rate:.3f}")
+print(f"{time.process_time() - started:.1f} CPU-seconds, {peak:.0f} MiB, rate {rate:.3f}", end="; ")
+started, sample = time.process_time(), found.sample()
+suggested = found.suspects.set_index("id")["suggested"][sample["id"]].to_numpy()
+found.checked(sample.assign(correct_label=suggested)).labels
+peak = int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024
+print(f"correcting them takes {time.process_time() - started:.1f} more, and {peak:.0f} MiB")
 """
 
 ARRAY = """

@@ -1,7 +1,9 @@
 """The sets on which the audit and the stopping rule are measured, and one training on each.
 
 DATA_DIR holds mnist/, with its four files; cifar10/, with resnet18_features.npz and CIFAR-10N's labels as
-human_labels.csv; and noisy/, with tables of `text`, `label` and `true_label`.
+human_labels.csv; and noisy/, with tables of `text`, `label` and `true_label`. evaluation/, if it is
+there, has sets on which no constant was chosen: yoruba.csv, another such table; music.csv, with features for
+texts; and cifar10_human_labels.csv, with more of CIFAR-10N's labels.
 """
 
 import gzip
@@ -85,12 +87,27 @@ def texts(path: Path) -> Task:
     return Task((x - x.mean(0)) / x.std(0), clean, labels, hidden=256, epochs=30, batch=128, rate=1e-3)
 
 
+def held_out(folder: Path, cifar: Task) -> Iterator[tuple[str, Task]]:
+    """The sets that are for evaluation only."""
+    yield "yoruba", texts(folder / "yoruba.csv")
+    music = pd.read_csv(folder / "music.csv")
+    x = music.filter(like="feature").to_numpy()
+    clean, labels = (
+        np.unique(music[["true_label", "label"]].to_numpy(str), return_inverse=True)[1].reshape(-1, 2).T
+    )
+    yield "music", Task((x - x.mean(0)) / x.std(0), clean, labels, epochs=100, batch=64, rate=1e-3)
+    people = pd.read_csv(folder / "cifar10_human_labels.csv")
+    for noise in ("random2", "random3"):
+        yield f"CIFAR-10N {noise}", replace(cifar, labels=people[noise].to_numpy(), test=None)
+
+
 def tasks(folder: Path, seeds: range) -> Iterator[tuple[str, str, int, Task]]:
     features = np.load(folder / "cifar10/resnet18_features.npz")
     y = features["y_train"].astype(int)
     cifar = Task(features["x_train"], y, y, (features["x_test"], features["y_test"]))
     people = pd.read_csv(folder / "cifar10/human_labels.csv")
     written = {path.stem: texts(path) for path in sorted(folder.glob("noisy/*.csv"))}
+    unseen = dict(held_out(folder / "evaluation", cifar)) if (folder / "evaluation").exists() else {}
     for seed in seeds:
         for name, task in written.items():
             yield name, "real", seed, task
@@ -99,6 +116,8 @@ def tasks(folder: Path, seeds: range) -> Iterator[tuple[str, str, int, Task]]:
             yield "CIFAR-10N", noise, seed, replace(cifar, labels=people[noise].to_numpy())
         for noise, task in variations(cifar, seed):
             yield "CIFAR-10", noise, seed, task
+        for name, task in unseen.items():
+            yield name, "held out", seed, task
 
 
 class Training:
@@ -144,11 +163,11 @@ def cross_validated(task: Task, seed: int) -> NDArray:
     torch.manual_seed(seed)
     logits = torch.zeros(task.epochs // 4, len(task.x), int(task.clean.max()) + 1)
     folds = torch.randperm(len(task.x)).chunk(FOLDS)
-    for place, held_out in enumerate(folds):
+    for place, left_out in enumerate(folds):
         training = Training(task)
         for epoch in logits:
             training.epoch(torch.cat(folds[:place] + folds[place + 1 :]))
-            epoch[held_out] = training.logits(training.x[held_out])
+            epoch[left_out] = training.logits(training.x[left_out])
     return min(logits, key=lambda each: nn.functional.cross_entropy(each, training.labels)).softmax(1).numpy()
 
 

@@ -1,6 +1,7 @@
 """What a release stored opens in every later one. The files in formats/ are never made again."""
 
 import json
+import shutil
 from pathlib import Path
 
 import duckdb
@@ -10,9 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
-from infocurve import InputError
+from infocurve import InputError, audit
 from infocurve.config.load import load
 from infocurve.data.dataset import Dataset
+from infocurve.label_errors.ledger import open_ledger
 from infocurve.pipeline.freshness import Digests, why_stale
 from infocurve.pipeline.jobs import Files
 from infocurve.pipeline.location import workflow_folder
@@ -71,6 +73,39 @@ def test_a_record_of_each_version_still_vouches_for_its_result(version):
 
 def test_an_entry_of_version_1_is_still_found_in_its_store():
     assert Store(V1.with_name("store_v1")).find("key", ["result.txt"]).attempts == 2
+
+
+def audit_of_400():
+    """Ids 0 to 59 are labelled 1, and are 0. They are the top three of the ranking's twenty strata."""
+    clean = 1 * (np.arange(400) >= 200)
+    return audit(np.where(np.arange(400) < 60, 1, clean), 0.1 + 0.8 * clean), clean
+
+
+@pytest.mark.parametrize(("version", "answers", "error"), [(1, 30, 1e-9), (2, 28, 1e-9), (3, 28, 0.05)])
+def test_checks_of_each_version_give_their_corrections_and_an_interval(version, answers, error):
+    """Versions 1 and 2 drew evenly from the strata, and so hit the rate exactly."""
+    found, clean = audit_of_400()
+    checked = found.checked(V1.with_name(f"checks_v{version}.csv"))
+    assert checked.rate == pytest.approx(0.15, abs=error)
+    assert checked.rate_low < 0.15 < checked.rate_high < 0.45
+    assert (checked.labels["source"] == "checked").sum() == answers
+    assert (checked.labels["corrected"] == clean).all()
+    assert checked.sample()["correct_label"].count() >= answers
+    # They outlast the ranking that they were drawn from, and the labels that they corrected.
+    other = audit(found.labels["label"], np.random.default_rng(0).normal(4 * np.eye(2)[clean]))
+    again = other.checked(V1.with_name(f"checks_v{version}.csv"))
+    assert again.rate_low < 0.15 < again.rate_high < 0.5
+    corrected = audit(clean, np.random.default_rng(0).normal(2 * np.eye(2)[clean]))
+    known = corrected.checked(V1.with_name(f"checks_v{version}.csv"))
+    assert not known.has_interval and (known.labels["source"] == "checked").sum() == answers
+
+
+def test_a_ledger_of_version_1_keeps_its_answers_and_its_key(tmp_path):
+    shutil.copy(V1.with_name("ledger_v1.parquet"), tmp_path / "ledger.parquet")
+    with open_ledger(tmp_path) as ledger:
+        found = ledger.enter(audit_of_400()[0], [], "", same_examples=False)
+    assert "from 28 random checks" in found.summary()
+    assert ledger.subject.key == "e43d0fad3e5122d5b6b817f8fb19b52d"
 
 
 def test_a_later_format_is_refused_by_name(tmp_path):

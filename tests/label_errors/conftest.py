@@ -1,10 +1,15 @@
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import softmax
+from typer.testing import CliRunner
 
 from infocurve import Recorder
+from infocurve.cli import app
+from infocurve.tables.write import unguarded
 
 
 @dataclass
@@ -50,3 +55,47 @@ def simulated():
         return Run(clean, labels, transitions, evidence)
 
     return simulate
+
+
+class Study:
+    """A user's folder with noisy labels, in which models are trained and audited."""
+
+    def __init__(self, folder, examples=300, classes=3, seed=0):
+        self.folder, self.out, self._random = folder, folder / "audit", np.random.default_rng(seed)
+        self.clean = self._random.integers(classes, size=examples)
+        noise = self._random.integers(classes, size=examples)
+        self.train(np.where(self._random.random(examples) < 0.3, noise, self.clean))
+
+    def train(self, labels=None):
+        """Write another model's scores."""
+        self.labels = self.labels if labels is None else np.asarray(labels)
+        signal = 3 * np.eye(self.clean.max() + 1)[self.clean]
+        np.savez(self.folder / "log.npz", y_true=self.labels, logits=self._random.normal(signal))
+
+    def named(self, names):
+        """Return the options that name the classes."""
+        (self.folder / "classes.txt").write_text("\n".join(names), encoding="utf-8")
+        return "--classes", self.folder / "classes.txt"
+
+    def audit(self, *options, out=None):
+        """Run the command, and return what it printed and warned of."""
+        arguments = ["audit", self.folder / "log.npz", "--out", out or self.out, *options]
+        with warnings.catch_warnings(record=True, action="always") as said:
+            printed = CliRunner().invoke(app, [*map(str, arguments)], catch_exceptions=False).output
+        return printed + "\n".join(str(each.message) for each in said)
+
+    def table(self, name):
+        return pd.read_csv(self.out / name, dtype=str).apply(unguarded)
+
+    @property
+    def checked(self):
+        """The checked rows of labels.csv."""
+        labels = self.table("labels.csv").query("source == 'checked'")
+        return dict(zip(labels["id"].astype(int), labels["corrected"], strict=True))
+
+
+@pytest.fixture
+def new_study(tmp_path_factory, monkeypatch):
+    """Makes studies whose pages have no plane, which takes most of a small audit's time."""
+    monkeypatch.setattr("infocurve.report.audit.PLANE_CLASSES", 0)
+    return lambda **settings: Study(tmp_path_factory.mktemp("study"), **settings)

@@ -34,7 +34,7 @@ def test_the_noise_is_found_although_the_run_ends_by_fitting_it(simulated, tmp_p
     assert np.mean(run.scores(11).argmax(1) == run.labels) > 0.97
     found = audit(run.record(tmp_path))
     assert found.rate == pytest.approx(run.wrong.mean(), abs=0.025)
-    assert run.wrong.mean() / 3 <= found.rate_low <= run.wrong.mean() and found.rate_high == 1
+    assert (found.rate_low, found.rate_high) == (0, 1)
     assert np.abs(found.transitions - run.transitions).to_numpy().mean() < 0.025
     np.testing.assert_allclose(found.transitions.sum(axis=1), 1)
 
@@ -181,7 +181,6 @@ def test_a_run_that_cannot_tell_says_so(simulated, tmp_path, settings, epochs, d
     with pytest.warns(UserWarning) as said:
         found = audit(simulated(**settings).record(tmp_path, epochs))
     assert any(doubt in warning for warning in found.warnings) and len(said) == len(found.warnings)
-    assert found.rate_low <= simulated(**settings).wrong.mean()
 
 
 def test_one_of_several_runs_is_chosen_by_name(simulated, tmp_path):
@@ -304,6 +303,24 @@ def test_a_rare_class_is_neither_condemned_nor_called_weak(simulated):
     with pytest.warns(UserWarning, match="hardly ever predicts class 1"):
         found = audit(rare, np.random.default_rng(0).uniform(0.04, 0.06, 3000))
     assert found.rate_low == 0 and not len(found.suspects.query("score > 0 and label == 1"))
+
+
+@pytest.mark.parametrize(("size", "logit"), [(60, -np.inf), (1, -np.inf), (8, -12), (400, -4)])
+@pytest.mark.parametrize("recorded", [False, True])
+def test_a_class_that_the_model_gives_no_chance_is_not_judged(simulated, tmp_path, size, logit, recorded):
+    run = simulated(rate=0.05, classes=3, examples=2000)
+    clean, labels = (np.r_[each, [3] * size] for each in (run.clean, run.labels))
+    p = softmax(np.c_[run.evidence, np.full(2000, logit)], 1)[np.arange(2000 + size) % 2000]
+    with Recorder(tmp_path) as recorder:
+        for epoch in range(6 * recorded):
+            recorder.add(epoch, labels, p, split="train", ids=np.arange(len(p)))
+    with pytest.warns(UserWarning) as said:
+        found = audit(tmp_path) if recorded else audit(labels, p)
+    assert any("hardly ever predicts class 3" in str(each.message) for each in said)
+    assert (found.suspects["label"][-size:] == 3).all() and (found.suspects["score"][-size:] < 0).all()
+    sample = found.sample()
+    checked = found.checked(sample.assign(correct_label=clean[sample["id"]]))
+    assert 3 not in set(checked.suspects["label"][:50]) and (checked.labels["corrected"][-size:] == 3).all()
 
 
 def test_a_hundred_thousand_classes_need_no_square_table(tmp_path):

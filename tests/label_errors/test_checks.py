@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,9 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 from scipy.special import softmax
+from scipy.stats import chisquare
 
 from infocurve import InputError, audit
-from infocurve.label_errors.sampling import Z, draw, estimate, lower_bound, stratum_of
+from infocurve.label_errors.sampling import Z, draw, estimate, id_keys, lower_bound
 from infocurve.tables.write import write_csv
 
 
@@ -32,10 +31,26 @@ def interval(found):
 @given(st.integers(1, 300), st.integers(0, 99))
 @settings(max_examples=30, derandomize=True, deadline=None)
 def test_the_draws_take_every_example_once_and_a_smaller_sample_begins_a_larger(examples, seed):
-    whole = draw(examples, examples, seed)
+    keys = id_keys(pd.Series(range(examples)))
+    whole = draw(keys, examples, seed)
     assert sorted(whole) == list(range(examples))
-    assert (draw(examples, examples // 2, seed) == whole[: examples // 2]).all()
-    assert (np.diff(stratum_of(np.arange(1, examples + 1))[whole.argsort()]) >= 0).all()
+    assert (draw(keys, examples // 2, seed) == whole[: examples // 2]).all()
+    assert (draw(keys[::-1], examples, seed) == examples - 1 - whole).all()
+
+
+@pytest.mark.parametrize("ids", [range(12), [f"{n}.png" for n in range(12)]])
+def test_every_pair_of_examples_is_as_likely_to_come_first(ids):
+    keys = id_keys(pd.Series(ids))
+    pairs = np.bincount([draw(keys, 2, seed) @ [12, 1] for seed in range(3000)], minlength=144)
+    assert chisquare(pairs[~np.eye(12, dtype=bool).ravel()]).pvalue > 0.01
+
+
+def test_the_sample_depends_on_no_model_and_on_no_name(simulated):
+    run, names = simulated(), np.array([*"edcba"])
+    one = audit(run.labels, softmax(run.scores(4), 1))
+    other = audit(names[run.labels], softmax(run.evidence, 1)[:, ::-1], classes=names[::-1])
+    assert one.sample()["id"].equals(other.sample()["id"])
+    assert one.sample(seed=5)["id"].equals(audit(run.clean, run.evidence).sample(seed=5)["id"])
 
 
 @pytest.mark.parametrize("wrong", [1, 20, 100, 200])
@@ -52,8 +67,9 @@ def test_one_stratum_gives_wilsons_interval(wrong):
 )
 def test_the_interval_covers_whatever_the_ranking_is_worth(chance, size):
     wrong = 1.0 * (np.random.default_rng(0).random(1000) < chance(np.linspace(0, 1, 1000)))
-    strata = stratum_of(np.arange(1, size + 1))
-    found = [estimate(1000, strata, wrong[draw(1000, size, seed)]) for seed in range(150)]
+    keys, strata = id_keys(pd.Series(range(1000))), np.arange(1000) // 50
+    samples = [draw(keys, size, seed) for seed in range(150)]
+    found = [estimate(np.bincount(strata), strata[rows], wrong[rows]) for rows in samples]
     assert np.mean([each.low <= wrong.mean() <= each.high for each in found]) >= 0.92
     rates = [each.rate for each in found]
     assert size < 20 or abs(np.mean(rates) - wrong.mean()) < 3.5 * np.std(rates) / np.sqrt(150)
@@ -62,7 +78,7 @@ def test_the_interval_covers_whatever_the_ranking_is_worth(chance, size):
 def test_checks_find_the_mistakes_that_the_run_has_learnt(world):
     found, clean, truth = world
     sample = found.sample(400)
-    assert list(sample) == ["id", "label", "correct_label", "seed", "draw", "out_of"]
+    assert list(sample)[:6] == ["id", "label", "correct_label", "seed", "draw", "out_of"]
     assert sample["correct_label"].isna().all() and found.rate < truth - 0.07
     checked = found.checked(answered(sample, clean))
     assert checked.rate_low < truth < checked.rate_high < checked.rate_low + 0.08
@@ -71,7 +87,7 @@ def test_checks_find_the_mistakes_that_the_run_has_learnt(world):
     assert np.abs(checked.transitions.to_numpy() - actual).max() < 0.08 < actual[0, 1] - 0.2
     rates, actual = checked.class_rates, pd.Series(given != clean).groupby(given).mean()
     assert ((rates.rate_low < actual) & (actual < rates.rate_high)).all() and rates.rate.idxmax() == 1
-    unread = found.suspects[~found.suspects["id"].isin(sample["id"])]
+    unread = checked.suspects[~checked.suspects["id"].isin(sample["id"])]
     for count in 100, 1000:
         actual = (unread["label"] != clean[unread["id"]])[:count].sum()
         assert checked.expected_errors(count) == pytest.approx(actual, rel=0.2)
@@ -116,11 +132,69 @@ def test_passing_over_the_wrong_labels_widens_the_interval_and_hides_nothing(wor
     assert (checked.labels["source"][sample["id"][hard]] != "checked").all()
 
 
+@pytest.mark.parametrize("way", ["?", "deleted"])
+def test_passing_over_wrong_labels_widens_their_own_class_s_interval(world, way):
+    found, clean, _ = world
+    given = found.labels["label"]
+    actual, covered = (given != clean).groupby(given).mean(), []
+    for seed in range(8):
+        sample = answered(found.sample(seed=seed), clean)
+        hard = (sample["label"] != sample["correct_label"]) & (sample.index % 4 > 0)
+        sample.loc[hard, "correct_label"] = way
+        rates = found.checked(sample[~hard] if way == "deleted" else sample).class_rates
+        covered += [*(rates["rate_low"] <= actual) & (actual <= rates["rate_high"])]
+    assert np.mean(covered) >= 0.93
+
+
+def retrained(checked):
+    labels = checked.labels["corrected"].to_numpy()
+    return audit(labels, 3 * np.eye(4)[labels] + np.random.default_rng(0).normal(size=(4000, 4))), labels
+
+
+def test_labels_that_a_sample_corrected_are_measured_by_another(world):
+    found, clean, _ = world
+    covered = []
+    for seed in range(15):
+        first = answered(found.sample(200, seed), clean)
+        again, labels = retrained(found.checked(first))
+        again = again.checked(first)
+        assert not again.has_interval and again.rate_high == 1 - 200 / 4000 and "new sample" in str(again)
+        checked = again.checked(answered(again.sample(200, seed), clean))
+        assert checked.rate_high - checked.rate_low < 0.12
+        covered.append(checked.rate_low < np.mean(labels != clean) < checked.rate_high)
+    assert sum(covered) >= 13
+    assert interval(retrained(found.checked(first))[0].checked(checked.checks)) == interval(checked)
+
+
+def test_corrected_labels_get_another_sample_even_without_the_earlier_checks(world):
+    found, clean, _ = world
+    first = answered(found.sample(), clean)
+    again, _ = retrained(found.checked(first))
+    assert again.sample()["id"].isin(first["id"]).mean() < 0.12
+
+
+def test_answers_about_other_examples_are_refused(simulated):
+    def sorted_by_class(seed, size=1000):
+        random, clean = np.random.default_rng(seed), np.arange(1000) * 4 // size % 4
+        labels = np.where(random.random(1000) < 0.1 * bool(seed), random.integers(4, size=1000), clean)
+        return audit(labels, 3 * np.eye(4)[clean] + random.normal(size=(1000, 4))), clean
+
+    for ours, theirs in (
+        (sorted_by_class(1), sorted_by_class(2)),
+        (sorted_by_class(0), sorted_by_class(0, 999)),
+    ):
+        sheet = answered(theirs[0].sample(), theirs[1])
+        with pytest.raises(InputError, match="same_examples=True"):
+            ours[0].checked(sheet)
+        assert len(ours[0].checked(sheet, same_examples=True).checks) == 200
+
+
 def test_a_suggestion_is_taken_only_where_the_checks_bear_it_out(world, simulated):
     found, clean, _ = world
     assert set(found.labels["source"]) == {"given"}
     taken = found.checked(answered(found.sample(), clean)).labels.query("source == 'suggested'")
-    assert len(taken) > 200 and (taken["label"] == clean[taken["id"]]).mean() < 0.1
+    right, spoilt = ((taken[column] == clean[taken["id"]]).sum() for column in ("corrected", "label"))
+    assert right > 200 and spoilt < right / 2
     run = simulated(rate=0, strength=2)
     hard = audit(run.labels, softmax(run.evidence, 1))
     checked = hard.checked(answered(hard.sample(), run.clean))
@@ -136,7 +210,7 @@ def test_a_suggestion_is_taken_only_where_the_checks_bear_it_out(world, simulate
         ({"label": 7}, "row 3: label is '7'"),
         ({"draw": 2.5}, "row 3: draw is '2.5'"),
         ({"seed": None}, "row 3: seed is empty"),
-        ({"draw": 1}, "row 1, and the table, row 3, have the same seed and draw"),
+        ({"draw": 1}, "row 3: draw is '1', but that draw has another id"),
     ],
 )
 def test_a_faulty_row_is_refused_by_its_number(world, change, cause):
@@ -154,7 +228,7 @@ def test_a_sample_of_fewer_examples_does_not_measure_the_rate_of_all(simulated):
     sample = answered(part.sample(), run.clean)
     with pytest.raises(InputError, match="out_of is '1000', but this audit has 4,000 examples"):
         whole.checked(sample)
-    corrected = whole.checked(sample.drop(columns=["seed", "draw"]))
+    corrected = whole.checked(sample, same_examples=True)
     assert len(corrected.checks) == 200 and not corrected.has_interval
 
 
@@ -182,19 +256,19 @@ def test_awkward_ids_and_classes_come_back_from_a_file_as_they_were(simulated, t
     assert labels.set_index("id")["corrected"][ids].tolist() == names[run.clean].tolist()
 
 
+def test_the_later_answer_stands_in_whatever_order_they_are_given(world):
+    first = world[0].checked(pd.DataFrame({"id": [5], "correct_label": [1]}))
+    with pytest.warns(UserWarning, match="differs from other answers for 1 ids, such as '5'"):
+        second = first.checked(pd.DataFrame({"id": [5], "correct_label": [2]}))
+    for found in second, second.checked(first.checks), first.checked(second.checks):
+        assert found.checks["correct_label"].tolist() == [2]
+
+
 def test_no_answers_change_nothing(world):
     found = world[0]
     from_r = pd.DataFrame({"id": ["1.0"], "correct_label": "NA", "seed": "NA", "draw": "NA"})
     for nothing in from_r, found.checks, found.sample(), found.sample()[:0]:
         assert interval(found.checked(nothing)) == interval(found)
-
-
-def test_stored_checks_keep_their_weights():
-    """The top 60 of 400 suspects are wrong, which are three whole strata."""
-    labels = 1 * (np.arange(400) >= 200)
-    found = audit(np.where(np.arange(400) < 60, 1, labels), 0.1 + 0.8 * labels)
-    checked = found.checked(Path(__file__).parents[1] / "formats/checks_v1.csv")
-    assert checked.rate == pytest.approx(0.15) and checked.rate_low < 0.15 < checked.rate_high
 
 
 @pytest.mark.parametrize(("size", "confirmed"), [(40, 0), (200, 0), (200, 2)])

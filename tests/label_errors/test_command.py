@@ -12,7 +12,13 @@ from infocurve import InputError, audit
 from infocurve.cli import app
 from infocurve.data.given_labels import read_labels
 from infocurve.data.table import table
-from infocurve.label_errors.exhibits import exhibits
+from infocurve.label_errors.exhibits import Examples, exhibit
+
+
+def exhibits(source, ids, audited=None):
+    examples = Examples(source, audited)
+    examples.check_has(ids)
+    return examples.exhibits(ids)
 
 
 def pixels(exhibit):
@@ -32,7 +38,7 @@ def test_a_sheet_that_is_filled_in_gives_labels_to_train_on_and_is_never_overwri
     assert_frame_equal(pd.read_parquet(out / "suspects.parquet"), found.suspects)
     sheet.assign(correct_label=run.clean[sheet["id"]]).to_csv(out / "to_check.csv", sep=";")
     saved, checked = (out / "to_check.csv").read_bytes(), found.checked(out / "to_check.csv")
-    assert "to_check.csv has been edited" in command()
+    assert "to_check.csv may hold new answers" in command()
     pd.read_csv(out / "to_check.csv", sep=";")[["id", "correct_label"]].to_csv(out / "bare.csv")
     assert "without the sample's seed and draw" in command("--checked", out / "bare.csv", "--out", tmp_path)
     assert checked.summary() in command("--checked", out / "to_check.csv", "--sample", 260)
@@ -43,12 +49,10 @@ def test_a_sheet_that_is_filled_in_gives_labels_to_train_on_and_is_never_overwri
         assert checked.transitions.loc[true, label] == share
 
     edited = (out / "labels.csv").read_bytes() + b"\n"
-    command()
-    assert not (out / "class_rates.parquet").exists()
-    command("--checked", out / "to_check.csv")
+    assert checked.summary() in command()
     assert (out / "class_rates.parquet").exists() and not list(out.glob("labels_*"))
     (out / "labels.csv").write_bytes(edited)
-    with pytest.warns(UserWarning, match="had been edited"):
+    with pytest.warns(UserWarning, match="may have been edited"):
         command("--checked", out / "to_check.csv")
     assert (out / "labels_edited_1.csv").read_bytes() == edited
 
@@ -64,6 +68,35 @@ def test_an_array_of_pictures_is_indexed_by_id(tmp_path, shape):
     np.savez(tmp_path / "x.npz", x=np.stack([np.full(shape, 10 * n, np.uint8) for n in range(5)]), y=range(5))
     shown = exhibits(tmp_path / "x.npz", [3, 1])
     assert [pixels(each).tolist() for each in shown] == [np.full((8, 8, 3), n).tolist() for n in (30, 10)]
+
+
+def stored(image, **options):
+    image.save(file := io.BytesIO(), "png", **options)
+    return file.getvalue()
+
+
+HALF = np.arange(64).reshape(8, 8) >= 32
+FAINT = {
+    "black on nothing": np.dstack([0 * HALF] * 3 + [255 * HALF]).astype(np.uint8),
+    "white on nothing": np.dstack([255 + 0 * HALF, 255 * HALF]).astype(np.uint8),
+    "16 bits": (1000 + 3000 * HALF).astype(np.uint16),
+}
+
+
+@pytest.mark.parametrize(
+    "picture",
+    [
+        *FAINT.values(),
+        *(stored(Image.fromarray(each)) for each in FAINT.values()),
+        stored(Image.fromarray(HALF.astype(np.uint8)), transparency=0),
+        FAINT["black on nothing"].transpose(2, 0, 1),
+        np.where(np.eye(8, k=3), np.nan, HALF - 0.5),
+    ],
+    ids=range(9),
+)
+def test_a_picture_that_is_transparent_or_has_more_bits_can_be_seen(picture):
+    shown = pixels(exhibit(picture=picture)).astype(int)
+    assert (abs(shown[0, 0] - shown[7, 7]) > 250).all()
 
 
 def test_a_folders_pictures_answer_to_their_paths_and_stems(tmp_path):

@@ -1,3 +1,7 @@
+import json
+import re
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,15 +9,18 @@ from pandas.testing import assert_frame_equal
 from scipy.special import log_softmax
 from sklearn.metrics import average_precision_score
 
-from infocurve import audit
+from infocurve import InputError, audit
 from infocurve.data.dataset import Dataset
+from infocurve.data.given_labels import read_labels
 from infocurve.data.table import table
+from infocurve.pipeline.jobs import TrainClassifiers
 from infocurve.pipeline.standalone import classifier_block
 from infocurve.report.audit import write_experiments_page
-from infocurve.storage.parquet import read_table, write_table
+from infocurve.storage.parquet import read_table, write_table, written_by
 from infocurve.storage.weights import read_weights
 from infocurve.studies.audits import audit_block
 from infocurve.studies.plane.trajectories import measure_block
+from infocurve.tables.write import write_csv
 from infocurve.training.blocks import Runtime
 from infocurve.training.classifiers import Classifiers, train_classifiers
 
@@ -33,15 +40,21 @@ def data(tmp_path_factory):
     return folder / "data.npz"
 
 
-def train(data, folder, audited=True):
+def train(data, folder, audited=True, recorded=True, **recipe):
     model = {"kind": "mlp", "hidden": [64], "activation": "tanh"}
     block = classifier_block(
-        "3-4", 0.25, data={"kind": "spirals"}, model=model, training=RECIPE, audit=audited
+        "3-4", 0.25, data={"kind": "spirals"}, model=model, training=RECIPE | recipe, audit=audited
     )
     paths = [folder / f"{name}.parquet" for name in RAW]
-    train_classifiers(
-        block, data, *paths[:3], folder / "transitions.parquet", Runtime("cpu", 0, "same"), tuple(paths[3:])
-    )
+    with written_by(TrainClassifiers(block=block).model_dump(mode="json") if recorded else {}):
+        train_classifiers(
+            block,
+            data,
+            *paths[:3],
+            folder / "transitions.parquet",
+            Runtime("cpu", 0, "same"),
+            tuple(paths[3:]),
+        )
     return dict(zip(RAW, map(read_table, paths), strict=True))
 
 
@@ -98,4 +111,29 @@ def test_runs_are_scored_against_the_noise_put_in_under_the_users_own_rows(data,
     write_experiments_page(files["scores"], data, tmp_path / "audit.html", tmp_path / "shown.parquet")
     shown = audit(tmp_path / "shown.parquet")
     assert shown.summary().split(".\n")[0] in (tmp_path / "audit.html").read_text(encoding="utf-8")
+    page = json.loads(
+        re.search(r'id="data"[^>]*>(.*?)</script>', (tmp_path / "audit.html").read_text("utf-8"))[1]
+    )
+    answers = [[*item["row"][:2], "abc"[int(item["id"]) % 3], *item["row"][2:]] for item in page["items"]]
+    assert "from 200 random checks" in str(shown.checked(pd.DataFrame(answers, columns=page["header"])))
     assert_frame_equal(shown.suspects, suspects.query("run == 3")[list(shown.suspects)])
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+def test_corrected_labels_never_give_the_validation_rows_their_clean_ones(data, tmp_path, recorded):
+    train(data, tmp_path, recorded=recorded, validation=0.3, epochs=4)
+    write_experiments_page(
+        tmp_path / "scores.parquet", data, tmp_path / "audit.html", tmp_path / "log.parquet"
+    )
+    with warnings.catch_warnings(action="ignore"):
+        write_csv(audit(tmp_path / "log.parquet").labels, path := tmp_path / "labels.csv")
+    dataset = Dataset.load(data)
+    if not recorded:
+        with pytest.raises(InputError, match="is empty in row"):
+            read_labels(path, None, None, dataset)
+        return
+    labels = read_labels(path, None, None, dataset)[0]
+    cells = pd.read_parquet(tmp_path / "transitions.parquet").query("run == 3 and part == 'validation'")
+    trained_with = cells.set_index(["y_clean", "y_true"])["count"]
+    now = pd.DataFrame({"clean": dataset.y_train, "label": labels}).tail(trained_with.sum()).value_counts()
+    assert now.to_dict() == trained_with.to_dict()

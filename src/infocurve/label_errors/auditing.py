@@ -9,8 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from infocurve import InputError
-from infocurve.label_errors.answers import NO_ANSWERS
-from infocurve.label_errors.checks import Checks, Ranking
+from infocurve.label_errors.checks import Checks
 from infocurve.label_errors.evidence import RECORDED, Evidence, read_evidence
 from infocurve.label_errors.noise import (
     CANDIDATES,
@@ -19,8 +18,10 @@ from infocurve.label_errors.noise import (
     beliefs,
     check_classes,
     estimate_noise,
+    given_no_chance,
     suspicion,
 )
+from infocurve.label_errors.ranking import Ranking
 from infocurve.label_errors.result import Audit
 from infocurve.label_errors.scored_table import joined
 from infocurve.label_errors.window import Window, coverage, find_window, learnt
@@ -38,7 +39,7 @@ def audit(
     classes: Sequence[Any] | Mapping[Any, Any] | None = None,
     columns: Mapping[str, str] | None = None,
 ) -> Audit:
-    """Rank the labels by how likely they are to be wrong, and say how many are wrong at least.
+    """Rank the labels by how likely they are to be wrong. A person's checks then say how many are.
 
     Args:
         log: A Recorder's folder with `ids`, or a table of out-of-sample probabilities, or the labels alone.
@@ -65,6 +66,7 @@ def audit(
 
 
 def judge(evidence: Evidence, names: Sequence[Any] | None = None) -> Audit:
+    """Return the audit of one run, under the user's `names` for its classes."""
     history = _History(evidence)
     window = find_window(evidence.steps, history.learnt, history.covered)
     count = max(history.classes, len(evidence.classes or ()), len(names or ()))
@@ -73,23 +75,35 @@ def judge(evidence: Evidence, names: Sequence[Any] | None = None) -> Audit:
         raise InputError(
             f"{evidence.name} has {count} classes, but {len(set(names))} different names are given."
         )
-    noise = estimate_noise(history.beliefs(window.pause, blind=True), count)
-    score, rivals, suggested = suspicion(history.beliefs(window.early, blind=False), noise)
+    paused = history.beliefs(window.pause, blind=True)
+    unknown = given_no_chance(paused, count)
+    noise = estimate_noise(paused, count, unknown)
+    del paused
+    early = history.beliefs(window.early, blind=False)
+    score, rivals, suggested = suspicion(early, noise)
+    # The model has nothing to say of these, so they go below all that it has judged.
+    last = unknown[history.labels] & early.seen
+    score[last] = np.nanmin(score) - 1
 
     classes = pd.Index(_named(evidence.classes, names) or range(count))
-    order = np.argsort(-score, kind="stable")
-    score, ids = score[order], pd.Series(history.ids[order], copy=False)
-    ranking = Ranking(classes, ids, history.labels[order], rivals[order], suggested[order], noise.counts)
-    del order, rivals
-    offered = np.where(ranking.suggested, ranking.rivals, ranking.labels)
-    columns = {"id": ids, "label": classes[ranking.labels], "suggested": classes[offered], "score": score}
+    ranking = Ranking(
+        classes=classes,
+        own_classes=pd.Index(evidence.classes or range(count)),
+        ids=pd.Series(history.ids, copy=False),
+        labels=history.labels,
+        beliefs=early,
+        score=score,
+        rivals=rivals,
+        suggested=suggested,
+        judged=early.seen & ~noise.unlearnt[history.labels],
+        anchors=noise.counts,
+        held_out=evidence.held_out,
+    )
     cautions = (*history.absences(), *_cautions(evidence, history, window, noise, classes))
     for caution in cautions:
         warnings.warn(f"{evidence.name}: {caution}", stacklevel=3)
     steps = () if evidence.out_of_sample else tuple(evidence.steps[place] for place in window.pause)
-    suspects, checks = pd.DataFrame(columns, copy=False), Checks(ranking, NO_ANSWERS)
-    low = 0.0 if noise.weak or _too_short(evidence, window) else noise.low
-    return Audit(noise.rate, low, 1.0, suspects, steps, cautions, checks, (noise.rate, low))
+    return Audit(noise.rate, 0.0, 1.0, steps, cautions, Checks(ranking), noise.rate)
 
 
 def _named(own: list[Any] | None, names: Sequence[Any] | None) -> list[Any] | None:
@@ -186,17 +200,13 @@ class _History:
             )
 
 
-def _too_short(evidence: Evidence, window: Window) -> bool:
-    return not evidence.out_of_sample and (len(evidence.steps) < LEAST_STEPS or window.still_learning)
-
-
 def _cautions(
     evidence: Evidence, history: _History, window: Window, noise: Noise, names: pd.Index
 ) -> Iterator[str]:
-    """Yield what would make the ranking better. The lower bound holds in each of these cases."""
+    """Yield what would make the ranking better."""
     steps = evidence.steps
     if not evidence.out_of_sample:
-        if _too_short(evidence, window):
+        if len(steps) < LEAST_STEPS or window.still_learning:
             yield (
                 "the run is too short to tell noise from difficulty, so many suspects are only hard. Record "
                 f"at least {LEAST_STEPS} epochs, and go on until the training loss falls only slowly."
@@ -215,7 +225,7 @@ def _cautions(
             "the model is too weak to tell noise from difficulty, or most labels are wrong: it contradicts "
             f"{noise.rate:.0%} of them even where it is surest. Only checking a sample can tell which."
         )
-    elif len(unlearnt):
+    if len(unlearnt):
         yield (
             f"the model hardly ever predicts class {names.tolist()[unlearnt[0]]!r}"
             + f" and {len(unlearnt) - 1} more" * (len(unlearnt) > 1)

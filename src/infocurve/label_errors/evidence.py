@@ -1,7 +1,7 @@
 """What an audit reads: a Recorder's log with ids, or a table of probabilities."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -17,12 +17,21 @@ from infocurve.label_errors.scored_table import HOW, ROLES, by_role, label_place
 from infocurve.logs.columns import PADDING
 from infocurve.logs.run_files import recorded_classes
 from infocurve.logs.top_classes import CLASS_COLUMNS, LOG_P_COLUMNS, TopClasses
-from infocurve.storage.parquet import open_table, read_table
+from infocurve.storage.parquet import open_table, provenance_of, read_table
 from infocurve.tables.cells import abridged, column_name
+from infocurve.tables.formats import format_of
 
 KEYS = ["run", "split", "step"]
 RECORDED = ["id", "y_pred", *CLASS_COLUMNS, *LOG_P_COLUMNS]
 _CELLS_AT_ONCE = 2**19
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """An experiment's validation rows, which have labels like the training rows' but are never audited."""
+
+    ids: list[int] = field(default_factory=list)
+    labels: list[int] = field(default_factory=list)  # the classes' numbers, or −1 where they are unknown
 
 
 @dataclass(frozen=True)
@@ -34,8 +43,10 @@ class Evidence:
     parts: Callable[[Any, list[str]], Iterable[pa.Table]]  # some of the RECORDED columns at a step, in pieces
     classes: list[Any] | None  # the log's own names for classes 0, 1, …
     out_of_sample: bool
+    held_out: HeldOut = field(default_factory=HeldOut)
 
     def read(self, step: Any, columns: list[str]) -> pa.Table:
+        """Return some of the RECORDED columns at a step."""
         return pa.concat_tables(self.parts(step, columns), promote_options="permissive")
 
 
@@ -47,13 +58,16 @@ def read_evidence(
     names: Sequence[Any] | None = None,
 ) -> Evidence:
     """Open a folder, a file or a table. A table's labels may be the `names` of its scores' columns."""
-    columns = columns or {}
+    columns, held_out = columns or {}, HeldOut()
     if unknown := set(columns) - set(ROLES):
         raise InputError(f"{min(unknown)!r} is not a column's role. The roles are {', '.join(ROLES)}.")
     if isinstance(source, str | PathLike):
         if (path := Path(source).expanduser()).is_dir():
             return _folder(path, run, split)
         source = read_frame(path, column_name(columns.get("y_true", "y_true")))
+        if format_of(path) == "Parquet":
+            with open_table(path) as file:
+                held_out = HeldOut(**provenance_of(file).get("parameters", {}).get("held_out", {}))
     elif isinstance(source, Mapping):
         source = frame_of(source, "the table")
     elif isinstance(source, pd.DataFrame):
@@ -65,7 +79,8 @@ def read_evidence(
         )
     frame = by_role(source.columns.rename(columns=str), source.name, columns)
     ids = frame.index
-    return _table(replace(source, columns=frame.reset_index(drop=True)), ids, run, split, names)
+    evidence = _table(replace(source, columns=frame.reset_index(drop=True)), ids, run, split, names)
+    return replace(evidence, held_out=held_out)
 
 
 def _folder(folder: Path, run: object, split: str | None) -> Evidence:

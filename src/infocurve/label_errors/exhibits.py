@@ -1,5 +1,6 @@
 """What an example looks like: its picture or its text, from the user's own files."""
 
+import hashlib
 import io
 import warnings
 from base64 import b64encode
@@ -10,7 +11,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from PIL import Image, ImageOps
+from numpy.typing import NDArray
+from PIL import Image, ImageMode, ImageOps
 
 from infocurve import InputError
 from infocurve.data.leaks import explained, follows
@@ -18,7 +20,7 @@ from infocurve.label_errors.frames import LABELS, plain_ids, read_frame
 from infocurve.tables.cells import abridged, column_name
 from infocurve.tables.text import text_file
 
-PIXELS, CHARACTERS = 384, 10_000
+PIXELS = 384
 _LOSSLESS_PIXELS = 96
 TEXT = ("text", "sentence")
 PICTURE = ("image", "images", "picture", "path", "file")
@@ -26,29 +28,49 @@ PICTURE = ("image", "images", "picture", "path", "file")
 
 @dataclass(frozen=True)
 class Exhibit:
+    """What a person is shown of one example."""
+
     text: str = ""
     url: str = ""  # the picture itself, as a data URL
+    digest: bytes = b""  # of its text and its pixels, however those are encoded
 
 
 def class_names(path: Path) -> list[str]:
+    """Return the names in a file that has one on each line."""
     with text_file(path) as file:
         return [line.strip() for line in file if line.strip()]
 
 
-def exhibits(source: Path | None, ids: list[Any], audited: pd.DataFrame | None = None) -> list[Exhibit]:
-    """Return an exhibit for each id, which is empty where the source has nothing.
+class Examples:
+    """A user's table, archive or folder of examples, or none.
 
     A table's own labels, if it has some, must go with the `label` of each `id` that was `audited`.
     """
-    if source is None or not ids:
-        return [Exhibit()] * len(ids)
-    known, show = _files(source) if source.is_dir() else _rows(source, audited)
-    places = known.get_indexer(pd.Index([*map(str, ids)]))
-    if len(absent := [each for each, place in zip(ids, places, strict=True) if place < 0]) == len(ids):
-        raise InputError(f"{source} has none of the examples' ids, such as {ids[0]!r}.")
-    if absent:
-        warnings.warn(f"{source} lacks {len(absent)} of the examples, such as {absent[0]!r}.", stacklevel=1)
-    return [show(place) if place >= 0 else Exhibit() for place in places.tolist()]
+
+    def __init__(self, source: Path | None, audited: pd.DataFrame | None = None) -> None:
+        self._source = source
+        self._ids, self._show = pd.Index([]), lambda _: Exhibit()
+        if source is not None:
+            self._ids, self._show = _files(source) if source.is_dir() else _rows(source, audited)
+
+    def exhibits(self, ids: list[Any]) -> list[Exhibit]:
+        """Return an exhibit for each id, which is empty where the source has nothing."""
+        places = self._places(ids).tolist()
+        return [self._show(place) if place >= 0 else Exhibit() for place in places]
+
+    def check_has(self, ids: list[Any]) -> None:
+        """Warn if the source lacks some of the ids, and raise an error if it lacks them all."""
+        absent = [each for each, place in zip(ids, self._places(ids), strict=True) if place < 0]
+        if self._source is None or not absent:
+            return
+        if len(absent) == len(ids):
+            raise InputError(f"{self._source} has none of the examples' ids, such as {ids[0]!r}.")
+        warnings.warn(
+            f"{self._source} lacks {len(absent)} of the examples, such as {absent[0]!r}.", stacklevel=1
+        )
+
+    def _places(self, ids: list[Any]) -> NDArray[np.intp]:
+        return self._ids.get_indexer(pd.Index([*map(str, ids)]))
 
 
 def _files(folder: Path) -> tuple[pd.Index, Callable[[int], Exhibit]]:
@@ -107,32 +129,46 @@ def _check_rows(codes: pd.Series, audited: pd.DataFrame, path: Path) -> None:
 def exhibit(text: Any = None, picture: Any = None, home: Path = Path()) -> Exhibit:
     """Return an exhibit. The picture is an array, a file's bytes, or its path from `home`."""
     text = "" if np.all(pd.isna(text)) else str(text)
-    text = text[:CHARACTERS] + "…" * (len(text) > CHARACTERS)
-    if np.all(pd.isna(picture)):
-        return Exhibit(text)
-    try:
-        image = _image(picture, home)
-        # Drawn anew, so that the page holds pixels and nothing else of a user's file.
-        image.thumbnail((PIXELS, PIXELS))
-        kind = "png" if max(image.size) <= _LOSSLESS_PIXELS else "jpeg"
-        image.convert("RGB").save(file := io.BytesIO(), kind, quality=85)
-    except (OSError, TypeError, ValueError, Image.DecompressionBombError) as error:
-        warnings.warn(f"a picture is left out: {error}", stacklevel=1)
-        return Exhibit(text)
-    return Exhibit(text, f"data:image/{kind};base64,{b64encode(file.getvalue()).decode()}")
+    content, url = text.encode(errors="replace"), ""
+    if not np.all(pd.isna(picture)):
+        try:
+            # Drawn anew, so that the page holds pixels and nothing else of a user's file.
+            image = _opaque(_image(picture, home))
+            image.thumbnail((PIXELS, PIXELS))
+            kind, file = "png" if max(image.size) <= _LOSSLESS_PIXELS else "jpeg", io.BytesIO()
+            image.save(file, kind, quality=85)
+            url = f"data:image/{kind};base64,{b64encode(file.getvalue()).decode()}"
+            content += image.tobytes()
+        except (OSError, TypeError, ValueError, Image.DecompressionBombError) as error:
+            warnings.warn(f"a picture is left out: {error}", stacklevel=1)
+    return Exhibit(text, url, content and hashlib.sha256(content).digest())
 
 
 def _image(picture: Any, home: Path) -> Image.Image:
+    """Return a picture with 8 bits to a channel. Any other's values are stretched to fill them."""
     if isinstance(picture, dict):  # as Hugging Face's data sets store one in Parquet
         picture = picture.get("bytes") or picture.get("path")
     if isinstance(picture, str | bytes):
-        with Image.open(home / picture if isinstance(picture, str) else io.BytesIO(picture)) as image:
-            return ImageOps.exif_transpose(image)
+        with Image.open(home / picture if isinstance(picture, str) else io.BytesIO(picture)) as stored:
+            picture = ImageOps.exif_transpose(stored)
+        if np.dtype(ImageMode.getmode(picture.mode).typestr).itemsize == 1:
+            return picture
     pixels = np.squeeze(picture)
     if pixels.ndim == 1:
         pixels = pixels.reshape(round(len(pixels) ** 0.5), -1)
-    elif pixels.ndim == 3 and pixels.shape[0] == 3 and pixels.shape[2] > 4:
+    elif pixels.ndim == 3 and pixels.shape[0] <= 4 < pixels.shape[2]:
         pixels = pixels.transpose(1, 2, 0)
     if pixels.dtype != np.uint8:
-        pixels = np.interp(pixels, (pixels.min(), pixels.max()), (0, 255)).astype(np.uint8)
+        values = np.ma.masked_invalid(pixels.astype(np.float64))
+        ends = values.min(), values.max()
+        pixels = np.interp(values.filled(ends[0]), ends, (0, 255)).astype(np.uint8)
     return Image.fromarray(pixels)
+
+
+def _opaque(image: Image.Image) -> Image.Image:
+    """Return a picture in RGB. What shows through it is white, or black if the picture itself is light."""
+    image = image.convert("RGBA")
+    lightness, opacity = np.moveaxis(np.asarray(image.convert("LA"), np.float32), 2, 0)
+    is_light = (lightness * opacity).sum() > 128 * opacity.sum()
+    ground = Image.new("RGBA", image.size, "black" if is_light else "white")
+    return Image.alpha_composite(ground, image).convert("RGB")

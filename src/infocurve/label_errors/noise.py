@@ -2,7 +2,7 @@
 
 Where a classifier is sure, it is nearly always right, so the labels that differ from it there are mistakes.
 Such examples are anchor points (Liu and Tao 2016), and their labels are a sample of the noise.
-A mistake that is made consistently is learnt as a rule, and is not among them: the result is a lower bound.
+A mistake that is made consistently is learnt as a rule, and is not among them.
 """
 
 from collections.abc import Iterable, Iterator
@@ -24,6 +24,7 @@ CANDIDATES = 6  # the classes that are followed for each example, its label amon
 # own label helps to make it one of them. Past the middle, the classifier's errors take over.
 ANCHORS = (0.15, 0.5)
 ENOUGH_PER_CLASS, ENOUGH_MISTAKES = 30, 50
+_NIL = 1e-8  # a probability of 0 is kept as a tenth of this
 _CHUNK, _MOST_ANCHORS = 2**15, 2**18
 
 
@@ -40,14 +41,11 @@ class Beliefs:
 @dataclass(frozen=True)
 class Noise:
     rate: float  # the share of the anchors whose label differs
-    low: float  # what is left of it if the classifier errs there as often as it plausibly can
     drift: float  # how far the rate moves with the choice of anchors
     error: float  # its standard error
     counts: csr_array  # (K, K): the anchors, by their class and their label
     mistakes: csr_array  # the same, with less sure examples too if the anchors show few mistakes
-    unlearnt: NDArray[
-        np.bool_
-    ]  # the classes that have many labels, and that the classifier hardly ever names
+    unlearnt: NDArray[np.bool_]  # the classes whose labels the classifier can't judge
 
     @property
     def entropy(self) -> float:
@@ -153,7 +151,22 @@ def _table(rows: NDArray, columns: NDArray, weights: NDArray, classes: int) -> c
     return coo_array((weights[kept], (rows[kept], columns[kept])), (classes, classes)).tocsr()
 
 
-def estimate_noise(beliefs: Beliefs, classes: int) -> Noise:
+def given_no_chance(beliefs: Beliefs, classes: int) -> NDArray[np.bool_]:
+    """Return which classes have labels, but no chance with the classifier, even on their own examples.
+
+    A classifier that knows a class gives its examples at least the class's share of the labels, even if all
+    of those are wrong. One or two labels are too few to tell by, unless their chance is nil.
+    """
+    labels = beliefs.classes[beliefs.seen, 0]
+    sizes = np.bincount(labels, minlength=classes)
+    chance = np.bincount(labels, np.exp(beliefs.label_log_p[beliefs.seen]), classes) / np.maximum(sizes, 1)
+    too_low = np.where(sizes > 2, sizes / len(labels) / 2, _NIL)
+    named = np.bincount(_at(beliefs.classes, beliefs.p.argmax(1))[beliefs.seen], minlength=classes)
+    return (sizes > 0) & (named == 0) & (chance < too_low)
+
+
+def estimate_noise(beliefs: Beliefs, classes: int, unknown: NDArray[np.bool_] | None = None) -> Noise:
+    """Return the noise among the anchors. The labels of the `unknown` classes count as right."""
     rows = np.flatnonzero(beliefs.seen)
     if len(rows) > _MOST_ANCHORS:
         rows = rows[np.random.default_rng(0).integers(len(rows), size=_MOST_ANCHORS)]
@@ -169,9 +182,6 @@ def estimate_noise(beliefs: Beliefs, classes: int) -> Noise:
     named = _at(candidates, p.argmax(1))
     sizes = np.bincount(labels, minlength=classes)
     in_class = _Ranks.of(best, sureness)
-    overall = _Ranks.of(np.zeros_like(best), p.max(1))
-    chance = 1 - float(np.bincount(best, minlength=classes) @ sizes) / len(rows) ** 2
-    low = min(_bound(ranks, best != labels, chance) for ranks in (in_class, overall))
 
     # A classifier that has not learnt a class can't speak against its labels, unless they are about as few
     # as the noise that it finds under the other labels.
@@ -179,13 +189,15 @@ def estimate_noise(beliefs: Beliefs, classes: int) -> Noise:
     contradicted = np.bincount(labels, in_class.weights(*ANCHORS) * (best != labels), classes)
     if (others := contradicted[(sizes > 0) & ~unlearnt]).size:
         unlearnt &= contradicted >= 2 * np.median(others)
+    if unknown is not None:
+        unlearnt |= unknown
     best = np.where(unlearnt[labels], labels, best)
     rate, error = in_class.share(best != labels, *ANCHORS)
     rise = in_class.share(best != labels, 0.3, 0.7)[0] - in_class.share(best != labels, 0, 0.3)[0]
     counts = _table(best, labels, in_class.weights(*ANCHORS), classes)
     few = counts.sum() * rate < ENOUGH_MISTAKES
     mistakes = _table(best, labels, in_class.weights(ANCHORS[0], 0.7), classes) if few else counts
-    return Noise(rate, min(low, rate), 0.6 * abs(rise), error, counts, mistakes, unlearnt)
+    return Noise(rate, 0.6 * abs(rise), error, counts, mistakes, unlearnt)
 
 
 @dataclass(frozen=True)
@@ -215,21 +227,6 @@ class _Ranks:
         """Return the share of the examples in this stretch that are marked, and its standard error."""
         share, size = np.average(marked, weights=self.weights(first, last)), (last - first) * len(marked)
         return float(share), float(np.sqrt((share * (1 - share) + 1 / size) / size))
-
-
-def _bound(ranks: _Ranks, differs: NDArray[np.bool_], chance: float) -> float:
-    """Return the share of the surest examples' labels that differ, less the classifier's own errors there.
-
-    Wrong labels are taken to be no commoner in the surest examples than in the rest. The classifier's errors
-    are taken to be at least 2.5 times as common in the next surest, so two thirds of the rise covers them.
-    A weaker classifier's errors grow less steeply, and one that is half way to `chance` shows nothing.
-    """
-    (surest, error), (next_surest, next_error) = ranks.share(differs, 0, 0.3), ranks.share(differs, 0.3, 0.7)
-    if max(surest, next_surest) >= chance / 2:
-        return 0.0
-    part = max(2 / 3, 2 * next_surest / chance)
-    sampling = 3 * float(np.hypot((1 + part) * error, part * next_error))
-    return max(surest - part * abs(next_surest - surest) - sampling, 0.0)
 
 
 def suspicion(

@@ -1,42 +1,48 @@
-"""A random sample in strata of the ranking, and the interval that its answers give.
+"""A simple random sample of the examples, and the interval that its answers give.
 
-The ranking is cut into equal strata, and the draws visit them in turn. So the first draws of a sample are a
-sample too, and a draw's number is all that its weight needs. No model's opinion enters the interval: a bad
-ranking only makes it as wide as that of a simple random sample.
+The sample is the beginning of a fixed order of the ids, so no model enters it. The ranking comes in later:
+the answers are weighted within strata of it (post-stratification). A good ranking narrows the interval, and a
+bad one leaves it about as wide as Wilson's.
 """
 
+import hashlib
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy.optimize import brentq
 
-STRATA, _STRIDE = 20, 7  # successive draws lie far apart in the ranking
+STRATA = 20
 LEAST = 10  # the draws that a variance is taken from; neighbouring strata are pooled to have as many
 Z = 2.0  # a little over 1.96, since the variance is itself estimated
 
 
-def stratum_of(draws: NDArray) -> NDArray:
-    return (_STRIDE * draws + 3) % STRATA
+def id_keys(ids: pd.Series) -> NDArray[np.uint64]:
+    """Return a number for each id, which is the same on every machine and in every release."""
+    if ids.dtype.kind in "iu":
+        return ids.to_numpy().astype(np.uint64)
+    digests = (hashlib.blake2b(str(each).encode(), digest_size=8).digest() for each in ids.tolist())
+    return np.frombuffer(b"".join(digests), "<u8")
 
 
-def stratum_sizes(examples: int) -> NDArray:
-    """Return sizes such that draws 1 to `examples` take every example once."""
-    return examples // STRATA + np.bincount(stratum_of(np.arange(1, examples % STRATA + 1)), minlength=STRATA)
+def draw(keys: NDArray[np.uint64], size: int, seed: int) -> NDArray[np.intp]:
+    """Return the rows of draws 1 to `size`. A larger sample begins with the smaller.
 
-
-def draw(examples: int, size: int, seed: int) -> NDArray[np.int64]:
-    """Return the places in the ranking of draws 1 to `size`. A larger sample begins with the smaller.
-
-    >>> sorted(draw(5, 5, seed=0).tolist())
-    [0, 1, 2, 3, 4]
+    >>> draw(np.arange(6, dtype=np.uint64), 6, seed=0).tolist()
+    [4, 3, 1, 2, 0, 5]
     """
-    strata, places = stratum_of(np.arange(1, size + 1)), np.empty(size, np.int64)
-    sizes, random = stratum_sizes(examples), np.random.default_rng(seed)
-    for stratum, first in enumerate(sizes.cumsum() - sizes):
-        here = strata == stratum
-        places[here] = first + random.permutation(sizes[stratum])[: here.sum()]
-    return places
+    tickets = _scrambled(_scrambled(keys) ^ _scrambled(np.array([seed], np.uint64)))
+    first = np.argpartition(tickets, min(size, len(keys)) - 1)[:size]
+    return first[np.argsort(tickets[first])]
+
+
+def _scrambled(numbers: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """Return SplitMix64's output for each number. NumPy's own shuffles may change between its releases."""
+    mixed = numbers + np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
+        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
+    return mixed ^ (mixed >> np.uint64(31))
 
 
 def reached(answered: NDArray) -> int:
@@ -54,31 +60,49 @@ def reached(answered: NDArray) -> int:
 
 @dataclass(frozen=True)
 class Estimate:
-    rate: float  # NaN while a quarter of the ranking has no answer
+    """A share of wrong labels, and its 95% interval."""
+
+    rate: float
     low: float
     high: float
 
 
-def estimate(examples: int, strata: NDArray, wrong: NDArray[np.float64]) -> Estimate:
+def estimate(sizes: NDArray, strata: NDArray, wrong: NDArray[np.float64]) -> Estimate:
     """Estimate the share of wrong labels from each draw's stratum and its answer: 1, 0, or NaN for unknown.
 
-    An unknown counts as right for the lower end, and as wrong for the upper.
+    `sizes` has the number of examples in each stratum. An unknown counts as right for the lower end, and as
+    wrong for the upper.
     """
-    sizes, known = stratum_sizes(examples), ~np.isnan(wrong)
     drawn = np.bincount(strata, minlength=STRATA)
-    pools = np.arange(STRATA) * np.clip(drawn.min() * STRATA // LEAST, 1, STRATA) // STRATA
-    counts, totals, seen = np.bincount(pools, drawn), np.bincount(pools, sizes), sizes * (drawn > 0)
+    pools = _pools(drawn)
+    counts, totals = np.bincount(pools[strata]), np.bincount(pools, sizes)
+    # The variance is that over all samples of this size, in which a pool has its due share of the draws.
+    due = len(strata) * totals / totals.sum()
 
-    def lower_end(marked: NDArray) -> float:
-        shares = np.bincount(strata, marked, STRATA) / np.maximum(drawn, 1)
-        return lower_bound(np.bincount(pools, seen * shares) / np.bincount(pools, seen), counts, totals)
+    def lower_end(marked: NDArray[np.bool_]) -> float:
+        return lower_bound(np.bincount(pools[strata], marked) / counts, due, totals)
 
-    rate = np.nan
-    if len(np.unique(strata[known] * 4 // STRATA)) == 4:
-        told = np.bincount(strata[known], minlength=STRATA)
-        shares = np.bincount(strata[known], wrong[known], STRATA)[told > 0] / told[told > 0]
-        rate = np.interp(np.arange(STRATA), np.flatnonzero(told), shares) @ sizes / examples
+    # Weighing a stratum up for having few draws adds noise, so only even draws are taken by the stratum.
+    groups = np.arange(STRATA) if drawn.min() > 0 and np.ptp(drawn) <= 1 else pools
+    shares = pd.Series(wrong).groupby(groups[strata]).mean().dropna()
+    rate = np.interp(groups, shares.index, shares) @ sizes / sizes.sum()
     return Estimate(float(rate), lower_end(wrong == 1), 1 - lower_end(wrong == 0))
+
+
+def _pools(drawn: NDArray) -> NDArray[np.intp]:
+    """Return each stratum's pool: a stretch of neighbours with enough draws between them.
+
+    >>> _pools(np.array([12, 2, 0, 9, 11, 1])).tolist()
+    [0, 1, 1, 1, 2, 2]
+    """
+    pools = np.empty(len(drawn), np.intp)
+    pool = held = 0
+    for stratum, count in enumerate(drawn):
+        if held >= LEAST and drawn[stratum:].sum() >= LEAST:
+            pool, held = pool + 1, 0
+        pools[stratum] = pool
+        held += count
+    return pools
 
 
 def lower_bound(shares: NDArray, counts: NDArray, sizes: NDArray) -> float:

@@ -2,32 +2,40 @@
 
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
+from pydantic import TypeAdapter, ValidationError
 
+from infocurve import InputError
 from infocurve.data.dataset import Dataset
 from infocurve.label_errors.auditing import judge
-from infocurve.label_errors.evidence import RECORDED, Evidence
+from infocurve.label_errors.evidence import RECORDED, Evidence, HeldOut
 from infocurve.label_errors.result import Audit
 from infocurve.logs.top_classes import TopClasses
 from infocurve.stopping.watch import NoiseWatch, label_wave
-from infocurve.storage.parquet import open_table, read_table, write_table
+from infocurve.storage.parquet import open_table, provenance_of, read_table, write_table
 from infocurve.storage.schemas import AUDITS
+from infocurve.training.noise import Noise
 
 
 @dataclass(frozen=True)
 class AuditedRun:
-    keys: dict[str, object]  # experiment, noise, noise_kind and run
+    """One run of an experiment, and its audit."""
+
+    keys: dict[str, Any]  # experiment, noise, noise_kind and run
     evidence: Evidence
     audit: Audit
 
 
 def train_ids(dataset: Dataset) -> NDArray:
+    """Return each training example's row in the user's data."""
     return np.arange(len(dataset.y_train)) if dataset.rows_train is None else dataset.rows_train
 
 
@@ -44,6 +52,21 @@ def audited_runs(scores: Path, dataset: Dataset) -> Iterator[AuditedRun]:
             with warnings.catch_warnings(action="ignore"):
                 found = judge(evidence, dataset.class_names.tolist())
             yield AuditedRun(keys, evidence, found)
+
+
+def held_out(scores: Path, dataset: Dataset, run: AuditedRun) -> HeldOut:
+    """Return a run's validation rows, with their noisy labels, drawn again as the training's settings say."""
+    audited = len(run.audit.suspects)
+    ids = train_ids(dataset)[audited:]
+    labels = np.full(len(ids), -1)
+    if len(ids):
+        with open_table(scores) as file:
+            settings = provenance_of(file)["parameters"].get("block", {}).get("noise")
+        # A file of labels may have moved since. Its rows are then left empty, which a training refuses.
+        with suppress(InputError, ValidationError):
+            noise: Noise = TypeAdapter(Noise).validate_python(settings)
+            labels = noise.draw(dataset, [run.keys["run"]]).train[0, audited:]
+    return HeldOut(ids.tolist(), labels.tolist())
 
 
 def _evidence(table: pa.Table, dataset: Dataset, name: str) -> Evidence:
@@ -64,6 +87,7 @@ def _evidence(table: pa.Table, dataset: Dataset, name: str) -> Evidence:
 def audit_block(
     data: Path, scores: Path, changes: Path, trajectory: Path, audits: Path, suspects: Path, transitions: Path
 ) -> None:
+    """Write each run's rate and stop, its suspects, and its confusions."""
     dataset, waves = Dataset.load(data), read_table(changes).to_pandas()
     errors = read_table(trajectory, ["run", "step", "error_clean"]).to_pandas().set_index(["run", "step"])
     clean = pd.Series(dataset.class_names[dataset.y_train], train_ids(dataset))
@@ -85,9 +109,9 @@ def audit_block(
             | {"stop_cost": error[error.index[-1] if stop is None else stop] - error.min()}
             | {"warnings": " ".join(found.warnings)}
         )
-        listed.append(ranked.assign(**run.keys)[[*run.keys, *ranked]])  # type: ignore[arg-type]
+        listed.append(ranked.assign(**run.keys)[[*run.keys, *ranked]])
         cells = found.confusions
-        confused.append(cells.assign(**run.keys)[[*run.keys, *cells]])  # type: ignore[arg-type]
+        confused.append(cells.assign(**run.keys)[[*run.keys, *cells]])
     write_table(pa.Table.from_pylist(rows, AUDITS), audits)
     write_table(pd.concat(listed), suspects)
     write_table(pd.concat(confused), transitions)
