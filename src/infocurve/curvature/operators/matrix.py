@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -32,6 +32,7 @@ from infocurve.curvature.operators.products import (
     Product,
 )
 from infocurve.curvature.operators.selection import Selection, choose
+from infocurve.curvature.operators.threads import SMALL_BYTES, single_threaded
 from infocurve.curvature.operators.watcher import GRAPH_PER_ACTIVATION, custom_functions
 from infocurve.curvature.solvers import estimates
 from infocurve.curvature.solvers.krylov import Multiply
@@ -97,8 +98,10 @@ class Operator:
         require(
             self._copy_bytes(self.dtype), self.device, "a float32 copy of the model", "Use a larger device."
         )
+        self._work_bytes = sum(each.nbytes for each in model.parameters())
         with self._entered() as working:
             self._survey = self._loss.survey(working[0])
+            self._work_bytes += self._survey.activation_bytes
             if self._keeps_graphs and not self._loss.batches.fixed:  # no second pass would show a change
                 self._loss.each(lambda batch, seed: self._loss.evaluate(batch, working[0], seed))
 
@@ -252,6 +255,7 @@ class Operator:
         if self.shape[0] > _LARGE:
             return_freed()
         with (
+            single_threaded() if self._work_bytes <= SMALL_BYTES else nullcontext(),
             naming_out_of_memory(device),
             torch.inference_mode(False),
             undisturbed(self._model, self._loss.batches.source, self._training),
