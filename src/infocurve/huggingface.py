@@ -1,17 +1,23 @@
 """One line in a Hugging Face run: `trainer.add_callback(infocurve.huggingface.Callback(trainer, "log"))`."""
 
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from infocurve import InputError
-from infocurve.callbacks.examples import Examples
-from infocurve.callbacks.monitor import Monitor, Options, Predict
+from infocurve.callbacks.examples import Feed
+from infocurve.callbacks.monitor import Monitor, Options
+from infocurve.curvature.operators.batches import Caller, map_tensors
+from infocurve.curvature.operators.isolation import undisturbed
 from infocurve.label_errors.auditing import Audit
 from infocurve.logs.top_classes import class_list
+from infocurve.stopping.scores import Classifier, Predict, classes_and_logits, logits_in
 
 try:
     from transformers import Trainer, TrainerCallback
@@ -25,7 +31,8 @@ class Callback(TrainerCallback):
     """Record a classifier's path through the plane and, on request, its wrong labels and its curvature.
 
     It takes the `trainer` because a callback is told neither its evaluation set nor its loggers. The other
-    arguments are those of `infocurve.lightning.Callback`. Without `predict`, a batch is a dict with `labels`.
+    arguments are those of `infocurve.lightning.Callback`. Without `predict`, the labels and logits are those
+    of the trainer's `prediction_step`.
     """
 
     def __init__(
@@ -43,9 +50,12 @@ class Callback(TrainerCallback):
     ) -> None:
         if not isinstance(trainer, Trainer):
             raise InputError('the trainer comes first: trainer.add_callback(Callback(trainer, "folder")).')
-        self._trainer, self._predict = trainer, predict or _forward
+        self._trainer, self._predict = trainer, predict
         names = None if classes is None else class_list(classes)
-        self._options = Options(Path(folder).absolute(), str(run), audit, curvature, stop, every, names)
+        self._options = Options(
+            Path(folder).expanduser().absolute(), str(run), audit, curvature, stop, every, names
+        )
+        self._run: _Run
         self._monitor: Monitor | None = None
         self.audit: Audit | None = None
 
@@ -53,77 +63,168 @@ class Callback(TrainerCallback):
         trainer = self._trainer
         if trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled:
             raise InputError("the callback runs on one device or with DDP, not with DeepSpeed or FSDP.")
-        run = _Run(trainer, given["model"], given["train_dataloader"])
-        self._monitor = Monitor(self._options, run, self._predict, state.global_step)
+        self._run = _Run(trainer, given["train_dataloader"], self._predict)
+        self._monitor = Monitor(self._options, self._run, state.global_step)
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._monitor:
+            self._monitor.before_step()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self._monitor and self._monitor.after_step(state.global_step):
             control.should_training_stop = True
 
+    def on_prediction_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._monitor and self._trainer.eval_dataset is not None:
+            self._monitor.in_validation()
+
     def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if self._monitor and self._monitor.after_epoch(state.global_step):
-            control.should_training_stop = True
+        if self._monitor:
+            if self._monitor.after_epoch():
+                control.should_training_stop = True
+            if not control.should_evaluate:
+                self._monitor.before_step()
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **given: Any) -> None:
         # The run's summary comes before the best checkpoint is loaded, and before any logger closes.
-        if self._monitor and logs and "train_runtime" in logs:
-            self._monitor.measure(state.global_step)
+        if logs and "train_runtime" in logs:
             self.on_train_end(args, state, control)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         monitor, self._monitor = self._monitor, None
         if monitor:
-            self.audit = monitor.finish(state.global_step)
+            self.audit = monitor.finish()
+            self._run.file_reports()
 
 
 class _Run:
     """A Hugging Face trainer in the middle of `train`, as the monitor's `Training`."""
 
-    def __init__(self, trainer: Trainer, model: Any, train_loader: Any) -> None:
-        self._trainer, self.model = trainer, model
-        self._batch_size = trainer.args.per_device_eval_batch_size
-        self._train = Examples.of(train_loader, self._batch_size)
-        self._splits: dict[str, Examples] = {}
+    def __init__(self, trainer: Trainer, train_loader: Any, predict: Predict | None) -> None:
+        self._trainer, self._predict, self.model = trainer, predict, trainer.model
+        self.epochs_done = float(trainer.state.epoch or 0)
+        self._train = self._feed(train_loader, trainer.state.num_train_epochs)
+        self._splits: dict[str, tuple[Any, Feed]] = {}  # each with the data set that it was made for
+        self._reports: list[dict[str, Any]] = []  # those not yet in the trainer's history
 
-    @property
-    def epochs_done(self) -> float:
-        return float(self._trainer.state.epoch or 0)
-
-    def train_examples(self) -> Examples:
+    def train_feed(self) -> Feed:
         return self._train
 
-    def held_out(self) -> dict[str, Examples] | None:
-        if (given := self._trainer.eval_dataset) is None:
+    def held_out(self) -> dict[str, Feed] | None:
+        given = self._trainer.eval_dataset
+        if given is None:
             return None
-        for name in [] if self._splits else given if isinstance(given, dict) else [None]:
-            loader = self._trainer.get_eval_dataloader(name)
-            self._splits[f"eval {name}" if name else "eval"] = Examples.of(loader, self._batch_size)
-        return self._splits
+        feeds = {}
+        for name, dataset in given.items() if isinstance(given, dict) else [(None, given)]:
+            split = "eval" if name is None else f"eval {name}"
+            if split not in self._splits or self._splits[split][0] is not dataset:
+                with undisturbed(self.model, None):
+                    self._splits[split] = dataset, self._feed(self._trainer.get_eval_dataloader(name), None)
+            feeds[split] = self._splits[split][1]
+        return feeds
 
     def optimisers(self) -> Sequence[Any]:
         return [self._trainer.optimizer]
 
-    def validating(self) -> AbstractContextManager[Any]:
+    def averaged(self) -> AbstractContextManager[Any]:
         return nullcontext()
 
-    def prepared(self, batch: Any, position: int) -> Any:
-        device = self._trainer.args.device
-        return {name: part.to(device) if isinstance(part, Tensor) else part for name, part in batch.items()}
-
     def report(self, scalars: dict[str, float], step: int) -> None:
+        history = self._trainer.state.log_history
         # Any log clears the trainer's own wish to log its loss at this step.
-        wanted = self._trainer.control.should_log
+        wanted, before = self._trainer.control.should_log, len(history)
         self._trainer.log(scalars)
         self._trainer.control.should_log = wanted
+        self._reports += history[before:]
+        del history[before:]
+        self.file_reports()
+
+    def file_reports(self) -> None:
+        """Put the reports in the history, before the trainer's latest step: scripts read its last entries."""
+        history = self._trainer.state.log_history
+        if history:
+            latest = history[-1].get("step")
+            place = len(history)
+            while place and history[place - 1].get("step") == latest and not _is_report(history[place - 1]):
+                place -= 1
+            history[place:place], self._reports = self._reports, []
+
+    def _feed(self, loader: Any, epochs: int | None) -> Feed:
+        # Accelerate's wrapper moves the batches to the device, and tells the trainer where an epoch ends.
+        plain = getattr(loader, "base_dataloader", loader)
+        classifier = Classifier(self.model, self._predict or _Prediction(self._trainer))
+        to_device = partial(map_tensors, lambda part: part.to(self._trainer.args.device))
+        return Feed(plain, classifier, epochs, prepare=to_device)
 
 
-def _forward(model: Any, batch: Any) -> tuple[Tensor, Tensor]:
-    if "labels" not in batch:
+class _Prediction:
+    """The default `predict`: the trainer's own prediction step.
+
+    A trainer that never evaluates may have none that works. Then its loss is asked for the model's outputs,
+    and last the model itself.
+    """
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+        self._ways: list[Callable[[Any, Any, Any], tuple[Any, Any]]] = [_by_step, _by_loss, _by_model]
+
+    def __call__(self, model: Any, batch: Any) -> tuple[Tensor, Tensor]:
+        # The prediction step keeps no graph, which the curvature needs.
+        ways = [way for way in self._ways if way is not _by_step or not torch.is_grad_enabled()]
+        errors = []
+        for way in ways:
+            try:
+                labels, logits = way(_understudy(self._trainer), model, map_tensors(torch.clone, batch))
+                classes_and_logits(labels, logits)
+            except Exception as error:
+                errors.append(error)
+            else:
+                if not torch.is_grad_enabled():
+                    del self._ways[: len(errors)]
+                return labels, logits
+        raise errors[0]
+
+
+def _understudy(trainer: Trainer) -> Trainer:
+    """Return a copy of the trainer in which a step may count, note and log, and talks to no other process."""
+    other = copy.copy(trainer)
+    for name, value in vars(trainer).items():
+        if isinstance(value, Tensor):
+            vars(other)[name] = value.clone()
+        elif isinstance(value, dict | list) and name not in ("train_dataset", "eval_dataset"):
+            vars(other)[name] = copy.copy(value)
+    other.log = lambda *_, **__: None
+    other.args = copy.copy(trainer.args)
+    other.args.average_tokens_across_devices = False
+    return other
+
+
+def _by_step(trainer: Trainer, model: Any, batch: Any) -> tuple[Any, Any]:
+    _, logits, labels = trainer.prediction_step(model, batch, prediction_loss_only=False)
+    if not isinstance(logits, Tensor) or not isinstance(labels, Tensor):
         raise InputError(
-            f"a batch has no 'labels' (found: {', '.join(batch)}). Give the callback predict=, "
-            "a function from the model and a batch to labels and logits."
+            f"the prediction step gives no one label and logits, with label_names {trainer.label_names}"
         )
-    outputs = model(**{name: value for name, value in batch.items() if name != "labels"})
-    if isinstance(outputs, Mapping):
-        outputs = outputs["logits"]
-    return batch["labels"], outputs if isinstance(outputs, Tensor) else outputs[0]
+    return labels, logits
+
+
+def _by_loss(trainer: Trainer, model: Any, batch: Any) -> tuple[Any, Any]:
+    inputs = trainer._prepare_inputs(batch)
+    labels = inputs[_label_name(trainer)]
+    return labels, logits_in(trainer.compute_loss(model, inputs, return_outputs=True)[1])
+
+
+def _by_model(trainer: Trainer, model: Any, batch: Any) -> tuple[Any, Any]:
+    inputs = dict(trainer._prepare_inputs(batch))
+    labels = inputs.pop(_label_name(trainer))
+    return labels, logits_in(Caller(model, own_loss=False)(inputs, None))
+
+
+def _label_name(trainer: Trainer) -> str:
+    """Return the labels' name. The Trainer knows none if the model's `forward` takes none."""
+    (name,) = trainer.label_names or ["labels"]
+    return str(name)
+
+
+def _is_report(entry: Mapping[str, Any]) -> bool:
+    return any(name.startswith("infocurve/") for name in entry)

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +10,10 @@ import torch
 from torch.utils.data import Sampler, SubsetRandomSampler
 
 import infocurve
-from infocurve.curvature import StoppingRule, spectrum
+from infocurve.curvature import StoppingRule, Tracker, spectrum
+from infocurve.logs.run_files import RunFiles
 from infocurve.logs.schedule import logged_steps
-from tests.callbacks import trainings
+from tests.callbacks import programs, trainings
 from tests.callbacks.trainings import EPOCHS, EXAMPLES, TRAINERS, Blobs, lightning, same_training
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -127,8 +129,8 @@ def test_a_samplers_share_of_a_data_set_is_all_that_is_audited(tmp_path):
     pytest.importorskip("lightning")
     _, callback, _ = lightning(tmp_path, {"audit": True}, 1, sampler=SubsetRandomSampler(range(100, 200)))
     assert sorted(callback.audit.suspects.id) == list(range(100, 200))
-    with pytest.raises(infocurve.InputError, match="which examples a Unknown draws"):
-        lightning(tmp_path, {}, sampler=Unknown())
+    _, callback, _ = lightning(tmp_path, {"audit": True}, 1, sampler=Unknown())
+    assert sorted(callback.audit.suspects.id) == list(range(64))
 
 
 @pytest.mark.parametrize("name", TRAINERS)
@@ -163,4 +165,85 @@ def test_two_processes_gather_each_example_once_and_stop_together(name, tmp_path
     for _, step in rows[rows.split == "train"].groupby("step"):
         assert step.id.tolist() == list(range(EXAMPLES))
         assert step.y_true.tolist() == Blobs(EXAMPLES, 0.25).labels.tolist()
+    assert 0 < recorded(tmp_path / "failed/with").step.max() < 15
+    assert pd.read_parquet(tmp_path / "failed/with/log/curvature.parquet").step.max() == 15
     assert recorded(tmp_path / "stopped").step.max() < 5 * 40
+
+
+def test_a_measurement_that_fails_stops_alone_and_says_so_then_and_at_the_end(train, tmp_path, monkeypatch):
+    record = Tracker.record
+
+    def until_the_memory_runs_out(self, step):
+        if step > 10:
+            raise MemoryError("no room")
+        return record(self, step)
+
+    monkeypatch.setattr(Tracker, "record", until_the_memory_runs_out)
+    with pytest.warns(UserWarning, match="stopped measuring") as said:
+        _, callback, _ = same_training(train, tmp_path, epochs=3)
+    failure = "infocurve stopped measuring the curvature at step 20 (MemoryError: no room)"
+    messages = [str(each.message) for each in said if "stopped measuring" in str(each.message)]
+    assert messages == [failure, f"training has ended, but {failure}"]
+    assert set(pd.read_parquet(tmp_path / "with/log/curvature.parquet").step) == {10}
+    assert recorded(tmp_path / "with").query("step == 30").split.nunique() == 2
+    assert len(callback.audit.suspects) == EXAMPLES
+
+
+def test_a_full_disk_ends_no_training_even_where_warnings_are_errors(train, tmp_path, monkeypatch, capsys):
+    write = RunFiles.write
+
+    def until_the_disk_is_full(self):
+        if any(tmp_path.glob("with/log/predictions/*")):
+            raise OSError("No space left on device")
+        write(self)
+
+    monkeypatch.setattr(RunFiles, "write", until_the_disk_is_full)
+    warnings.filterwarnings("error", ".*stopped measuring")
+    _, callback, _ = same_training(train, tmp_path, epochs=1)
+    assert callback.audit is None
+    assert (
+        "training has ended, but infocurve stopped measuring the plane at step 1" in capsys.readouterr().err
+    )
+
+
+def test_scripts_find_the_trainers_own_entries_at_the_end_of_its_history(tmp_path):
+    ends = []
+
+    class Reader(pytest.importorskip("transformers").TrainerCallback):
+        def on_step_begin(self, args, state, control, **_):
+            ends[-1].append([list(entry) for entry in state.log_history[-1:]])
+
+    for options in None, {"audit": True}:
+        ends.append([])
+        history = programs.huggingface(
+            tmp_path, options, callbacks=[Reader()], logging_steps=3
+        ).trainer.state.log_history
+        ends[-1].append([list(entry) for entry in history[-2:]])
+    assert ends[0] == ends[1]
+    reported = {
+        entry["step"]: entry["infocurve/eval/error"] for entry in history if "infocurve/eval/error" in entry
+    }
+    assert reported == pytest.approx(programs.logged_errors(tmp_path))
+    assert any("infocurve/audit/rate" in entry for entry in history)
+
+
+def test_a_trainer_that_could_not_evaluate_is_measured_by_its_model(tmp_path):
+    transformers = pytest.importorskip("transformers")
+
+    class OnlyTrains(transformers.Trainer):
+        def compute_loss(self, model, inputs, num_items_in_batch=None):
+            return torch.nn.functional.cross_entropy(model(inputs["input"]), inputs["labels"])
+
+    rows = [{"input": x, "labels": y} for x, y in zip(programs.X, programs.Y, strict=True)]
+    arguments = transformers.TrainingArguments(
+        tmp_path, use_cpu=True, remove_unused_columns=False, report_to=[]
+    )
+    trainer = OnlyTrains(programs.network(), arguments, train_dataset=rows)
+    trainer.add_callback(infocurve.huggingface.Callback(trainer, tmp_path, curvature={"k": 1}))
+    trainer.train()
+    model, data = trainer.model.eval(), (programs.X, programs.Y)
+    expected = (model(programs.X).argmax(1) != programs.Y).float().mean().item()
+    assert programs.logged_errors(tmp_path)[trainer.state.global_step] == pytest.approx(expected)
+    top = spectrum(model, torch.nn.CrossEntropyLoss(), data, k=1).values.item()
+    plain = pd.read_parquet(tmp_path / "curvature.parquet").query("preconditioner == 'none'")
+    assert plain.value.iloc[-1] == pytest.approx(top, rel=0.01)

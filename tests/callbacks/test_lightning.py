@@ -1,5 +1,6 @@
 """Ordinary Lightning programs: the callback sees what Lightning's validation sees, and changes no weight."""
 
+import copy
 import multiprocessing
 import random
 from importlib import import_module
@@ -11,9 +12,11 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
-from torch.utils.data import DataLoader, TensorDataset, default_collate
+from torch.utils.data import BatchSampler, DataLoader, IterableDataset, TensorDataset, default_collate
 
+from infocurve import InputError
 from infocurve.curvature import spectrum
+from tests.callbacks import programs
 from tests.callbacks.trainings import Blobs
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -247,3 +250,227 @@ def test_the_audit_comes_back_from_a_copy_that_trained(tmp_path):
     assert original.audit is None
     _, copy, _ = fit(tmp_path, loader(), options={"audit": True})
     pd.testing.assert_frame_equal(original.audit.suspects, copy.audit.suspects)
+
+
+def test_lightnings_average_is_plotted_between_its_validations_too(tmp_path):
+    watched = programs.lightning(tmp_path, {}, averaging="Lightning's", max_epochs=4)
+    every_step = programs.lightning(
+        tmp_path, None, averaging="Lightning's", max_epochs=4, val_check_interval=1
+    )
+    errors = programs.logged_errors(tmp_path)
+    del errors[0]
+    assert len(errors) > 2 * len(watched.errors) and len(set(errors.values())) > 3
+    assert errors == pytest.approx({step: every_step.errors[step] for step in errors})
+
+
+def test_the_plane_never_mixes_the_weights_in_training_with_those_that_a_hook_puts_in(tmp_path):
+    with pytest.warns(UserWarning, match="validates other weights than it trains"):
+        watched = programs.lightning(tmp_path, {}, averaging="in hooks")
+    assert programs.logged_errors(tmp_path) == pytest.approx(watched.errors)
+
+
+class OfLengths(nn.Linear):
+    """Takes only full batches, of sequences of one length."""
+
+    def forward(self, x):
+        return super().forward(x.view(10, -1, 12).mean(1))
+
+
+def test_examples_that_only_the_sampler_can_put_together_stay_in_its_batches(tmp_path):
+    class Buckets:
+        def __iter__(self):
+            for bucket in torch.arange(120).split([55, 65]):
+                yield from bucket[torch.randperm(len(bucket))].split(10)[:-1]
+
+    rows = [(X[i].expand(2 if i < 55 else 3, 12), Y[i]) for i in range(120)]
+    options = {"audit": True, "curvature": {"k": 1, "examples": 25, "check": False}}
+    buckets = DataLoader(rows, batch_sampler=Buckets())
+    trainer, callback, logged = fit(tmp_path, buckets, net=lambda: OfLengths(12, 3), options=options)
+    assert callback.audit.suspects.sort_values("id").label.tolist() == Y.tolist()
+    expected = (nn.Linear.forward(trainer.model.net, X).argmax(1) != Y).float().mean().item()
+    assert last_error(logged, "train") == pytest.approx(expected)
+    assert pd.read_parquet(tmp_path / "curvature.parquet").step.tolist() == [11, 22]
+
+
+class Endless:
+    def __iter__(self):
+        while True:
+            yield torch.randint(30, 90, (20,)).tolist()
+
+
+class Curriculum:
+    def set_epoch(self, epoch):
+        self.rows = [40, 80, 120][epoch]
+
+    def __iter__(self):
+        return iter(range(getattr(self, "rows", 40)))
+
+
+class Doubling(DataLoader):
+    def __iter__(self):
+        return ((2 * x, y) for x, y in super().__iter__())
+
+
+LOADERS = {
+    "endless": (lambda rows: DataLoader(rows, batch_sampler=Endless()), range(30, 90)),
+    "a curriculum": (lambda rows: DataLoader(rows, 20, sampler=Curriculum()), range(80)),
+    "whole batches": (
+        lambda rows: DataLoader(rows, None, sampler=BatchSampler(range(10, 90), 20, False)),
+        range(10, 90),
+    ),
+    "a class of its own": (lambda rows: Doubling(rows, 20), range(120)),
+}
+
+
+@pytest.mark.parametrize("name", LOADERS)
+def test_any_loader_is_asked_for_its_examples(name, tmp_path):
+    make, expected = LOADERS[name]
+    trainer, *_, rows = fit(tmp_path, make(TensorDataset(X, Y)), options={"audit": True}, max_steps=8)
+    last = rows[(rows.split == "train") & (rows.step == rows.step.max())]
+    assert last.id.tolist() == list(expected)
+    log_p = trainer.model(X * (2 if name == "a class of its own" else 1)).log_softmax(1)[range(120), Y]
+    assert last.label_log_p.tolist() == pytest.approx(log_p[list(expected)].tolist(), abs=1e-5)
+
+
+def test_a_step_that_mixes_examples_and_remembers_them_is_neither_measured_nor_disturbed(tmp_path):
+    def step(self, batch):
+        x, y, index = batch
+        self.memory = getattr(self, "memory", torch.zeros(120, 3))
+        other = torch.randperm(len(x))
+        logits = self(0.6 * x + 0.4 * x[other])
+        self.memory[index] += logits.detach().softmax(1)
+        mixed = 0.6 * cross_entropy(logits, y) + 0.4 * cross_entropy(logits, y[other])
+        return mixed - 0.1 * (self.memory[index] * logits.softmax(1)).mean()
+
+    indexed = DataLoader(TensorDataset(X, Y, torch.arange(120)), 20)
+    alone, watched = (
+        fit(each, indexed, hooks={"training_step": step}, options={"audit": True})
+        for each in (None, tmp_path)
+    )
+    torch.testing.assert_close(watched[0].model.state_dict(), alone[0].model.state_dict(), rtol=0, atol=0)
+    last = watched[2].query("split == 'train' and step == 12")
+    assert last.y_pred.tolist() == alone[0].model(X).argmax(1).tolist()
+
+
+@pytest.mark.parametrize("optimiser", [torch.optim.SGD, torch.optim.Adam])
+def test_a_backbone_that_thaws_into_a_group_of_its_own_is_followed(optimiser, tmp_path):
+    def thaw(self):
+        self.net[0].requires_grad_(self.current_epoch > 0)
+        if self.current_epoch == 1:
+            self.trainer.optimizers[0].add_param_group({"params": self.net[0].parameters(), "lr": 0.01})
+
+    hooks = {
+        "on_train_epoch_start": thaw,
+        "configure_optimizers": lambda self: optimiser(self.net[2].parameters(), 0.1),
+    }
+    trainer, *_ = fit(
+        tmp_path,
+        loader(),
+        net=lambda: nn.Sequential(nn.Linear(12, 5), nn.Tanh(), nn.Linear(5, 3)),
+        hooks=hooks,
+        options={"curvature": {"k": 1, "examples": 120}},
+    )
+    last = pd.read_parquet(tmp_path / "curvature.parquet").query("step == 12")
+    expected = [
+        spectrum(trainer.model, cross_entropy, (X, Y), k=1, preconditioner=each).values.item()
+        for each in (None, trainer.optimizers[0])
+    ]
+    assert last.value.tolist() == pytest.approx(expected, rel=0.01)
+
+
+class Stream(IterableDataset):
+    def __iter__(self):
+        return zip(X, Y, strict=True)
+
+
+class Detaching(nn.Linear):
+    def forward(self, x):
+        return super().forward(x) * self.weight.detach().norm()
+
+
+REFUSED = {
+    "a stream": (DataLoader(Stream(), 20), {}, None, "not several or a stream"),
+    "a late label out of range": (
+        loader(y=Y.where(torch.arange(120) < 119, 255)),
+        {},
+        None,
+        "one label is 255",
+    ),
+    "several labels": (loader(y=(X[:, :3] > 0).float()), {}, None, "several labels"),
+    "signs": (loader(y=2 * (Y == 0).long() - 1), {}, lambda: nn.Linear(12, 1), "−1 means no label"),
+    "too many eigenvalues": (loader(), {"curvature": {"k": 50}}, None, "k must be"),
+    "no true gradient": (loader(), {"curvature": True}, lambda: Detaching(12, 3), "gradient"),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_refusal_comes_before_the_first_step(name, tmp_path):
+    batches, options, net, message = REFUSED[name]
+    hooks = {"on_train_batch_start": lambda *_: pytest.fail("training began")}
+    with pytest.raises(InputError, match=message):
+        fit(tmp_path, batches, net=net, hooks=hooks, options={"audit": True} | options)
+
+
+def test_a_validation_step_that_only_collects_its_predictions_is_measured_by_the_layer_it_calls(tmp_path):
+    def setup(self, stage):
+        self.twin, self.predicted = copy.deepcopy(self.net), []
+
+    def collect(self, batch):
+        self.predicted += self.twin(batch[0] / self.trainer.max_epochs).argmax(1).tolist()
+
+    hooks = {"setup": setup, "validation_step": collect}
+    trainer, _, rows = fit(tmp_path, loader(), loader(), hooks=hooks, num_sanity_val_steps=0)
+    assert rows[rows.step.isin([6, 12])].y_pred.tolist() == trainer.model.predicted
+    assert trainer.model.predicted[120:] != trainer.model(X).argmax(1).tolist()
+
+
+def test_predict_replaces_what_the_steps_show(tmp_path):
+    def predict(module, batch):
+        return 2 - batch[1], -module(batch[0])
+
+    trainer, _, rows = fit(tmp_path, loader(), loader(), options={"predict": predict})
+    last = rows[rows.step == 12]
+    assert last.y_true.tolist() == (2 - Y).tolist()
+    assert last.y_pred.tolist() == trainer.model(X).argmin(1).tolist()
+
+
+def test_what_a_step_does_to_its_inputs_counts_though_the_first_logits_hide_it(tmp_path):
+    def silent():
+        layer = nn.Linear(12, 3)
+        nn.init.zeros_(layer.weight)
+        return layer
+
+    hooks = {"training_step": lambda self, batch: cross_entropy(self(batch[0].flip(1)), batch[1])}
+    trainer, _, rows = fit(tmp_path, loader(), net=silent, hooks=hooks)
+    assert rows[rows.step == 12].y_pred.tolist() == trainer.model(X.flip(1)).argmax(1).tolist()
+
+
+VIEWS = {
+    "a mean of two views": lambda module, x: torch.stack([module(x), module(x.flip(1))]).mean(0),
+    "a sum of two views": lambda module, x: module(x).softmax(1) + module(x.flip(1)).softmax(1),
+    "a prior": lambda module, x: module(x) + torch.tensor([0.0, 1.0, 2.0]),
+}
+
+
+@pytest.mark.parametrize("name", VIEWS)
+def test_the_predictions_are_those_that_validation_makes_of_the_outputs(name, tmp_path):
+    from torchmetrics.classification import MulticlassAccuracy
+
+    def setup(self, stage):
+        self.accuracy = MulticlassAccuracy(3, average="micro")
+
+    def validate(self, batch):
+        scores = VIEWS[name](self, batch[0])
+        self.log("loss", cross_entropy(scores, batch[1]))
+        self.accuracy(scores, batch[1])
+        self.log("accuracy", self.accuracy)
+
+    trainer, _, rows = fit(tmp_path, loader(), loader(), hooks={"setup": setup, "validation_step": validate})
+    expected = VIEWS[name](trainer.model, X).argmax(1).tolist()
+    assert rows[rows.step == 12].y_pred.tolist() == expected != trainer.model(X).argmax(1).tolist()
+    assert last_error(rows, "validation") == pytest.approx(1 - trainer.callback_metrics["accuracy"].item())
+
+
+def test_a_training_stream_is_no_obstacle_to_the_plane_of_the_validation_set(tmp_path):
+    trainer, _, rows = fit(tmp_path, DataLoader(Stream(), 20), loader())
+    assert last_error(rows, "validation") == pytest.approx(trainer.callback_metrics["error"].item())

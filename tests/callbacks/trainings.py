@@ -4,7 +4,9 @@ As a script, under torchrun: `trainings.py TRAINER FOLDER` trains without the ca
 """
 
 import sys
+from itertools import count
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -147,7 +149,23 @@ def same_training(train, folder, **settings):
     return result
 
 
+def failing_in_the_second_process():
+    """Its 30th batch of predictions can't be read, and nor can any after it."""
+    from infocurve.callbacks import examples
+
+    check, calls = examples.checked_batch, count()
+
+    def failing(*arguments):
+        if torch.distributed.get_rank() == 1 and next(calls) >= 29:
+            raise MemoryError
+        return check(*arguments)
+
+    return patch.object(examples, "checked_batch", failing)
+
+
 if __name__ == "__main__":
     train, folder = TRAINERS[sys.argv[1]], Path(sys.argv[2])
     same_training(train, folder, devices=2)
+    with failing_in_the_second_process():
+        same_training(train, folder / "failed", devices=2, epochs=3)
     train(folder / "stopped", {"stop": True}, epochs=40, devices=2)

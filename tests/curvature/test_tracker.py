@@ -1,3 +1,4 @@
+import errno
 import shutil
 import warnings
 from pathlib import Path
@@ -221,3 +222,31 @@ def test_a_logs_name_and_a_loss_that_is_a_class_are_refused_with_the_cure(path, 
 def test_a_callbacks_folder_stands_for_its_log(tmp_path, problem):
     Tracker(tmp_path / "curvature.parquet", *problem, k=2, threshold=None).record(0)
     np.testing.assert_allclose(read_eigenvalues(tmp_path)["value"], VALUES[:2], rtol=1e-5)
+
+
+def test_a_tracker_follows_what_is_frozen_and_unfrozen(path):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(3, 3), nn.Tanh(), nn.Linear(3, 3)).double()
+    x, y = torch.randn(20, 3).double(), torch.randint(3, (20,))
+    tracker = Tracker(path, model, nn.CrossEntropyLoss(), (x, y), k=1, threshold=None, layers=True)
+    for step, trained in enumerate([("2",), ("0", "2"), ("0",)]):
+        for name, weight in model.named_parameters():
+            weight.requires_grad_(name[0] in trained)
+        weights = [each for each in model.parameters() if each.requires_grad]
+
+        def gradient(value, weights=weights):
+            parts = torch.autograd.grad(value, weights, create_graph=True, materialize_grads=True)
+            return torch.cat([part.flatten() for part in parts])
+
+        hessian = torch.stack([*map(gradient, gradient(nn.functional.cross_entropy(model(x), y)))])
+        expected = torch.linalg.eigvalsh(hessian)[-1].item()
+        assert tracker.record(step).values.item() == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_file_system_without_locks_is_written_to(path, problem, monkeypatch):
+    def no_locks(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr("fcntl.flock", no_locks)
+    Tracker(path, *problem, k=1, threshold=None).record(0)
+    assert pd.read_parquet(path)["value"].tolist() == pytest.approx([9])

@@ -9,7 +9,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from infocurve import InputError
-from infocurve.curvature import StoppingRule, classification_floor
+from infocurve.curvature import StoppingRule, classification_floor, spectrum
 
 
 @pytest.fixture
@@ -160,3 +160,19 @@ def test_names_of_classes_are_refused_with_the_cure(line):
             StoppingRule(model, (inputs, names), noise=0.1, classes=2)
     with pytest.raises(InputError, match="number of classes"):
         StoppingRule(model, (inputs, targets > 0), noise=0.1, classes=["cat", "dog"])
+
+
+def test_indices_one_hot_labels_and_named_inputs_change_nothing():
+    torch.manual_seed(0)
+    model, x, y = nn.Linear(4, 3), torch.randn(30, 4), torch.arange(30) % 3
+    indexed = x, y, torch.arange(30)
+    expected = nn.functional.cross_entropy(model(x), y).item()
+    top = spectrum(model, nn.CrossEntropyLoss(), (x, y), k=1).values.item()
+    layouts = indexed, DataLoader(TensorDataset(*indexed), 7), (x, torch.eye(3)[y]), {"image": x, "label": y}
+    for data in layouts:
+        rule = StoppingRule(model, data, noise=0.1, classes=3)
+        rule.should_stop(0)
+        assert rule.losses[0] == pytest.approx(expected)
+        assert spectrum(model, nn.CrossEntropyLoss(), data, k=1).values.item() == pytest.approx(top, rel=1e-3)
+    with pytest.raises(InputError, match="each batch must be"):
+        StoppingRule(model, DataLoader(TensorDataset(x, x, y), 7), noise=0.1, classes=3).should_stop(0)

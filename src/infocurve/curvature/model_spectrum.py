@@ -86,7 +86,7 @@ def spectrum(
             computes its own loss.
         data: An `(inputs, targets)` pair of tensors or arrays, or a dict whose targets are its `labels`; or a
             DataLoader or a list of either. Inputs that are a dict or a tuple are unpacked if `forward`
-            takes their parts.
+            takes their parts. The examples' indices may follow the targets.
         k: How many pairs to find, up to 1,000.
         matrix: `"hessian"`, `"fisher"`, `"gauss_newton"` or `"empirical_fisher"`. The last three leave
             out weight penalties. If the model returns probabilities or their logarithms, its raw outputs

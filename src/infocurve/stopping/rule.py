@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
 from infocurve import InputError
 from infocurve.curvature.operators.batches import BATCH_SIZE, Batches
@@ -15,6 +14,7 @@ from infocurve.curvature.operators.isolation import undisturbed
 from infocurve.curvature.operators.mean_loss import LossFunction, MeanLoss
 from infocurve.logs.top_classes import TopClasses
 from infocurve.stopping.floors import classification_floor, regression_floor
+from infocurve.stopping.scores import Squashes, from_one_hot
 from infocurve.stopping.watch import NoiseWatch
 
 
@@ -28,7 +28,8 @@ class StoppingRule:
     Args:
         model: Gives the outputs, or logits, of which one will do for two classes. A final sigmoid or softmax
             is undone.
-        data: The whole training set without augmentation, as a pair of tensors or a loader.
+        data: The whole training set without augmentation, as a pair of tensors or a loader. Labels may be
+            one-hot, and a batch may end with the examples' indices.
         sigma: The standard deviation of the noise in a regression's targets.
         noise: The share of wrong labels, between 0 and 1 − 1/`classes`, or `"estimate"`.
         classes: The number of classes.
@@ -125,24 +126,6 @@ def _squared_error(outputs: Tensor, targets: Tensor) -> Tensor:
     return (outputs.squeeze().cpu().double() - targets.squeeze().cpu()).square().mean()
 
 
-class Squashes(TorchFunctionMode):
-    """Finds the logits of a model that ends in a sigmoid or a softmax. Its outputs alone would not tell."""
-
-    _latest: tuple[Tensor, Tensor] | None = None
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **kwargs or {})
-        if args and getattr(func, "__name__", "") in ("sigmoid", "softmax"):
-            self._latest = args[0], result
-        return result
-
-    def undone(self, outputs: Tensor) -> Tensor:
-        latest, self._latest = self._latest, None
-        if latest and torch.equal(latest[1].flatten().to(outputs), outputs.flatten()):
-            return latest[0].reshape(outputs.shape)
-        return outputs
-
-
 class _CrossEntropy:
     """Leaves each batch's top classes in `seen`, if that is given."""
 
@@ -156,6 +139,8 @@ class _CrossEntropy:
         classes = self._classes or logits.shape[1]
         if logits.shape[1:2] != (classes,):
             raise InputError(f"expected logits for {classes} classes, not shape {tuple(logits.shape)}.")
+        if labels.shape == logits.shape:
+            labels = from_one_hot(labels)
         if not torch.isin(labels, torch.arange(classes, device=labels.device)).all():
             raise InputError(f"the labels must be whole numbers from 0 to {classes - 1}.")
         if logits.ndim != labels.ndim + 1:

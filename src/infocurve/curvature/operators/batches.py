@@ -49,6 +49,7 @@ class Batches:
             raise InputError(
                 f"data must be a dict, an (inputs, targets) pair or a DataLoader, not {_kind(data)}."
             )
+        data = _without_indices(data)
         self.source: Iterable[Any] = data
         self.uncut: Batch | None = None  # the pair or dict, if the batches are slices of one
         self._list: list[Batch] | None = (
@@ -143,6 +144,9 @@ class Caller:
             keywords = [inputs, taken] if open_ended else [taken]
             place = 0 if len(taken) > 1 or len(taken) == len(inputs) or not _names(self._signature) else 1
             ways[place:place] = [((), each) for each in keywords if each]
+            others = [value for key, value in inputs.items() if key not in _LABELS]
+            if len(others) == 1 and not self._own_loss:
+                ways.append(((others[0],), {}))
         elif isinstance(inputs, tuple | list):
             ways.append((tuple(inputs), {}))
         elif self._own_loss:
@@ -254,6 +258,15 @@ def _is_pair(data: Any) -> bool:
     return not all(isinstance(part, tuple | list) for part in data)
 
 
+def _without_indices(batch: Any) -> Any:
+    """Return the pair in `(inputs, targets, indices)`. Repeated numbers are no indices."""
+    if isinstance(batch, tuple | list) and len(batch) == 3 and isinstance(batch[2], Tensor | np.ndarray):
+        last = batch[2].tolist()
+        if batch[2].ndim == 1 and all(type(each) is int for each in last) and len(set(last)) == len(last):
+            return batch[:2]
+    return batch
+
+
 def _from_numpy(array: np.ndarray, dtype: torch.dtype) -> Tensor:
     if array.dtype.kind not in "biufc":
         raise InputError(
@@ -267,10 +280,12 @@ def _from_numpy(array: np.ndarray, dtype: torch.dtype) -> Tensor:
 def _batch(batch: Any, dtype: torch.dtype) -> Batch:
     if isinstance(batch, Mapping):
         batch = batch, batch.get("labels", batch.get("label", batch))
+    batch = _without_indices(batch)
     if not isinstance(batch, tuple | list) or len(batch) != 2:
         raise InputError(
-            f"each batch must be a dict or an (inputs, targets) pair, not {_kind(batch)}. "
-            "Give the DataLoader a collate_fn that returns one; the inputs may be a dict or a tuple."
+            f"each batch must be a dict, (inputs, targets) or (inputs, targets, indices), not "
+            f"{_kind(batch)}. Give the DataLoader a collate_fn that returns one; "
+            "the inputs may be a dict or a tuple."
         )
     plain = [dict(part) if isinstance(part, Mapping) else part for part in batch]
     plain = [part.to_numpy() if hasattr(part, "to_numpy") else part for part in plain]

@@ -13,7 +13,6 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from filelock import FileLock
 from torch import nn
 
 from infocurve import InputError
@@ -23,7 +22,9 @@ from infocurve.curvature.operators.matrix import Operator
 from infocurve.curvature.operators.mean_loss import LossFunction
 from infocurve.curvature.operators.optimisers import stability_limit, unwrapped
 from infocurve.curvature.operators.selection import Selection, choose, entries, label, layers_of
+from infocurve.curvature.solvers.estimates import ConvergenceWarning
 from infocurve.curvature.tracking.log import TRACKED, is_parquet, stored_matrix, widened
+from infocurve.storage.locks import locked
 from infocurve.storage.parquet import open_table, write_table
 from infocurve.storage.schemas import EIGENVALUES
 
@@ -91,7 +92,7 @@ class Tracker:
         # The sub-manifold lies at the other end of the spectrum.
         above = None if options.get("order") == "smallest" else threshold
         self._request, self._settings = Request.from_options(k=k, above=above, **options)
-        self.path = Path(path)
+        self.path = Path(path).expanduser()
         if not is_parquet(self.path):
             raise InputError(f"a tracker writes Parquet, so name its log {self.path.stem}.parquet.")
         self._problem, self._check = (model, loss_fn, data), check
@@ -117,6 +118,7 @@ class Tracker:
         }
         self._rewound: float = math.inf
         self._step: int | None = None  # the last that was recorded, which may be measured again
+        self._names: list[str] = []  # of the parameters in the last answers
         self._last: Spectrum | None = None
         self._last_by_layer: dict[str, Spectrum] = {}
         # A wrong name or a foreign file should stop the script now, not after the first epoch.
@@ -135,6 +137,8 @@ class Tracker:
         shared = _BLANK | self._keys | {"step": step}
         _table([shared])
         operator = Operator(*self._problem, **self._settings)
+        if operator.names != self._names:  # a part of the model was frozen or unfrozen
+            self._names, self._last, self._last_by_layer = operator.names, None, {}
         found = self._last = self._request.solve(operator, self._last, self._check, refuse=False)
         extras = {"stability_limit": self.stability_limit}
         if self._request.above is not None and found.converged:
@@ -163,6 +167,17 @@ class Tracker:
             write_table(log, self.path, settings, str(found.values.device))
         self._seen, self._rewound, self._step = self._fingerprint(log), math.inf, step
         return found
+
+    def try_out(self) -> None:
+        """Raise now what `record` would raise for this model and data, at a part of its cost. Log nothing."""
+        # Before the first step an optimiser has no preconditioner.
+        settings = {name: value for name, value in self._settings.items() if name != "preconditioner"}
+        operator = Operator(*self._problem, **settings)
+        request = replace(self._request, k=self._request.k or 1, above=None, max_iterations=1)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            request.solve(operator, None, self._check)
+        if isinstance(self._layers, list):
+            layers_of(self._problem[0], operator.names, self._layers)
 
     def rewind(self, step: int) -> None:
         """Have the next `record` also replace the rows from this earlier step on: 0 for a new training."""
@@ -219,7 +234,7 @@ class Tracker:
         """Lock the log, or rows written between another process's reading and writing would be lost."""
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(self.path.with_name(f".{self.path.name}.lock")):
+            with locked(self.path.with_name(f".{self.path.name}.lock")):
                 yield
         except OSError as error:
             raise InputError(f"cannot write {self.path}: {error.strerror or error}") from error
