@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: figures published article report test acceptance lint docs bench gpu-check
+.PHONY: figures published article report test acceptance lock lint docs bench gpu-check
 
 figures: .venv/installed
 	$(BIN)/snakemake --cores 8 all_figures
@@ -21,6 +21,11 @@ test: .venv/installed-test
 
 acceptance: .venv/installed-test .venv/installed-bench
 	$(BIN)/pytest -m acceptance
+
+# After a change to the code of a costly job. docs/architecture.md says when to raise a version first.
+lock: .venv/installed-test
+	$(BIN)/python -m infocurve.pipeline.lock
+	OMP_NUM_THREADS=1 $(BIN)/python tests/pipeline/guarded_runs.py
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .

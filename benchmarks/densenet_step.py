@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from benchmarks.harness import CPU, Case
 from infocurve.data.synthetic import stamped
 from infocurve.pipeline.standalone import classifier_block
-from infocurve.training.classifiers import Classifiers
-from infocurve.training.inputs import batch_order
+from infocurve.training.loop.classifiers import Classifiers
+from infocurve.training.loop.inputs import batch_order
 
 BATCH = 64
 Answer = dict[str, Tensor]

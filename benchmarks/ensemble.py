@@ -10,8 +10,8 @@ from torch.nn.functional import cross_entropy
 from benchmarks.harness import CPU, Case
 from infocurve.data.synthetic import spirals
 from infocurve.pipeline.standalone import classifier_block
-from infocurve.training.classifiers import Classifiers
-from infocurve.training.inputs import batch_order
+from infocurve.training.loop.classifiers import Classifiers
+from infocurve.training.loop.inputs import batch_order
 
 BATCH = 128
 # At the paper's rate of 0.1, rounding alone sends float32 runs apart within an epoch. The work is the same.

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from benchmarks.harness import Case
 from infocurve.data.teacher import Teacher
 from infocurve.pipeline.standalone import student_block
-from infocurve.studies.curvature.errors import Student, exact_errors
+from infocurve.studies.curvature.exact_pass import exact_errors
+from infocurve.studies.curvature.snapshot import Student
 
 BITS, SHARD = 25, 2**20
 CHUNK = 2**12  # the fastest of the powers of two for the plain pass

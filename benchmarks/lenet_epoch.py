@@ -20,8 +20,8 @@ from benchmarks.harness import CPU, Case
 from infocurve.data.dataset import Dataset
 from infocurve.data.synthetic import digits
 from infocurve.pipeline.standalone import classifier_block
-from infocurve.training.classifiers import Classifiers
-from infocurve.training.inputs import batch_order
+from infocurve.training.loop.classifiers import Classifiers
+from infocurve.training.loop.inputs import batch_order
 
 
 def as_torchvision(dataset: Dataset) -> list[MNIST]:

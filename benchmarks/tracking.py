@@ -21,7 +21,7 @@ from benchmarks.spectrum_peers import Data, autograd_operator, curvlinops_operat
 from infocurve.curvature.stacked import stacked_spectra
 from infocurve.data.teacher import unpack_bits
 from infocurve.pipeline.standalone import student_block
-from infocurve.training.students import Students
+from infocurve.training.loop.students import Students
 
 SIZES, SIGMOID_LAYERS = (25, 20, 12, 7, 1), 2
 # With a tolerance of 1e-2, or with 12 Lanczos vectors, `eigsh` misses an eigenvalue in some runs.

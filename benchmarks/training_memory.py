@@ -17,7 +17,7 @@ import numpy as np
 from benchmarks.spectrum_memory import ALLOWED_GROWTH, resident_mib
 from infocurve.data.dataset import Dataset, numbered
 from infocurve.pipeline.standalone import classifier_block
-from infocurve.training.blocks import Runtime
+from infocurve.training.loop.blocks import Runtime
 
 SIZES, SHAPE = (4_000, 40_000), (3, 32, 32)
 
@@ -25,7 +25,7 @@ SIZES, SHAPE = (4_000, 40_000), (3, 32, 32)
 def measure(data: Path) -> tuple[float, float]:
     import torch
 
-    from infocurve.training.classifiers import train_classifiers
+    from infocurve.training.loop.classifiers import train_classifiers
 
     torch.set_num_threads(1)
     seen, done = [], threading.Event()
@@ -38,7 +38,7 @@ def measure(data: Path) -> tuple[float, float]:
     training = {"epochs": 1, "log_ratio": 10}
     block = classifier_block("0-0", 0.2, data={"kind": "digits"}, model={"kind": "lenet5"}, training=training)
     logs = [data.with_name(f"{name}.parquet") for name in ("predictions", "losses", "weights", "transitions")]
-    train_classifiers(block, data, *logs, Runtime())
+    train_classifiers(block, data, {file.stem: file for file in logs}, Runtime())
     done.set()
     _held = Dataset.load(data).inputs()
     return max(seen), resident_mib("RssAnon")

@@ -45,7 +45,7 @@ templates:
     model: {kind: lenet5, activation: relu}
     training: {optimizer: adam, batch_size: 128, rate: 0.01, min_rate: 0.0001, epochs: 10, log_ratio: 1.2}
     runs: 100
-    seeds_per_job: 20
+    seeds_per_job: 100 # a GPU trains them all at once, and a CPU one after another
     converged_below: 0.2
   cifar:
     training: {optimizer: sgd, momentum: 0.9, weight_decay: 0.0001, batch_size: 64, rate: 0.1, epochs: 10,

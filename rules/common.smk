@@ -89,7 +89,6 @@ def on_a_device(job_for):
     """Return the resources of a queued job that computes with torch."""
 
     def device(wildcards):
-        requests.on_cluster |= not (workflow.local_exec or workflow.dryrun)
         return requests.device(job_for(wildcards))
 
     return queued(job_for) | {

@@ -33,3 +33,5 @@ def user_code_is_forgotten():
             if "." not in name and not hasattr(sys.modules.get(name), "__path__"):
                 sys.modules.pop(name, None)
         user_code.SOURCES.clear()
+        user_code.SOURCE_FILES.clear()
+        user_code.IMPORT_LISTENERS.clear()

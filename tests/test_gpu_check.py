@@ -6,14 +6,23 @@ from typer.testing import CliRunner
 
 from infocurve.cli import app
 from infocurve.cli.doctor import gpu_checks
-from infocurve.gpu_check.comparisons import CPU, compare, of_classifiers
-from infocurve.training.stacked import Ensemble
+from infocurve.gpu_check.classifiers import of_classifiers
+from infocurve.gpu_check.comparisons import CPU, Comparison, compare
+from infocurve.training.back_ends.ensembles import Ensemble
 
 
 def test_it_passes_with_the_cpu_in_the_gpus_place():
     checks = list(gpu_checks("cpu", small=True))
-    assert [check.text for check in checks if check.outcome != "ok"] == []
-    assert checks[-1].text == "the workflow at scale test trained on cpu"
+    assert [check.text for check in checks if check.outcome == "FAIL"] == []
+    assert "the workflow at scale test trained on cpu" in [check.text for check in checks]
+    assert sum(check.subject == "time" for check in checks) == 6
+
+
+def test_it_fails_if_a_second_run_differs_in_one_bit():
+    one, next_after = torch.ones(1), torch.nextafter(torch.ones(1), torch.tensor(2))
+    answers = iter([one, one, next_after])
+    passed, text = compare(Comparison("flaky", lambda _: next(answers), 1e-3, repeats=True), CPU)
+    assert not passed and "from itself on a second run" in text
 
 
 def no_kernel(*_):
@@ -25,7 +34,7 @@ def no_kernel(*_):
     [
         ("spirals_tanh", "_fetch", lambda self, rows, fetch=Ensemble._fetch: fetch(self, rows).flip(1)),
         ("spirals_tanh", "_fetch", no_kernel),
-        ("resume, stacked", "load_state_dict", lambda self, state: None),
+        ("resume, MLPs", "load_state_dict", lambda self, state: None),
     ],
 )
 def test_it_fails_where_the_device_goes_wrong(monkeypatch, name, method, fault):

@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 import torch
+from scipy.stats import ks_2samp
 
 from infocurve import InputError
 from infocurve.config.load import load
@@ -19,8 +21,9 @@ from infocurve.studies.catalogue import CLAIMS
 from infocurve.studies.judging import claims_table
 from infocurve.studies.plane.trajectories import flag_endings
 from infocurve.studies.results import Results, read_by_name
-from infocurve.training.classifiers import Classifiers
-from infocurve.training.students import Students
+from infocurve.training.back_ends.catalogue import StackedLeNets
+from infocurve.training.loop.classifiers import Classifiers
+from infocurve.training.loop.students import Students
 
 ROOT = Path(__file__).parents[1]
 RUNS, REPORT = ROOT / "published/runs", ROOT / "published/report"
@@ -64,6 +67,33 @@ def test_a_classifiers_first_steps_are_the_published_ones(name, tmp_path):
     np.testing.assert_allclose(errors, then["error"], atol=0.005)
 
 
+@pytest.mark.acceptance
+def test_twenty_stacked_lenets_agree_in_distribution_with_the_published_ones_after_an_epoch(tmp_path):
+    dataset = PLAN.source("mnist_relu").stem
+    if not all(file.exists() for file in PLAN.raw_files[dataset]):
+        pytest.skip("set INFOCURVE_TEST_DATA to a folder with the whole data sets")
+    PLAN.make_dataset(dataset).data.load(PLAN.raw_files[dataset]).save(tmp_path / "data.npz")
+    block, data = PLAN.classifier_block("mnist_relu", "0.2", "0-19"), Dataset.load(tmp_path / "data.npz")
+    learner = Classifiers(block, data, CPU, back_end=StackedLeNets())
+    last = next(step for step in learner.logged if step >= learner.steps / block.recipe.epochs)
+    for step in range(last):
+        learner.update(step)
+    learner.observe(last)
+    log = learner.log[-1]
+    now = {
+        "train_loss": log["train_loss"],
+        "error_clean": (log["y_pred"].numpy() != data.y_test).mean(axis=1),
+    }
+
+    # The other 80 seeds, which share no draw with these.
+    files = (RUNS / "mnist_relu/0.2").glob("*/trajectory.parquet")
+    then = pd.concat(map(pd.read_parquet, files)).query(f"step == {last} and run >= 20")
+    for name, values in now.items():
+        chance = ks_2samp(values, then[name]).pvalue
+        print(f"{name}, step {last}: {values.mean():.4f} against {then[name].mean():.4f}, p = {chance:.2f}")
+        assert chance > 0.01
+
+
 @pytest.mark.parametrize("name", [name for name in SHIPPED if name in PLAN.students])
 def test_a_students_first_steps_are_the_published_ones(name):
     now = train(Students(PLAN.student_block(name, "0-0"), CPU), 250)  # past the switch to noisy targets
@@ -76,7 +106,7 @@ def test_a_students_first_steps_are_the_published_ones(name):
 def test_an_experiment_was_published_with_todays_settings(name):
     (then,) = pd.read_parquet(RUNS / name / "experiments.parquet")["settings"]
     then, now = json.loads(then), PAPER.experiments[name]
-    assert type(now).model_validate(then) == now
+    assert type(now).model_validate(then | {"seeds_per_job": now.seeds_per_job}) == now
 
 
 def test_nothing_is_left_to_publish(monkeypatch):
@@ -115,7 +145,12 @@ def test_every_table_says_what_made_it_and_all_are_small():
 
 @pytest.mark.parametrize(
     "config",
-    [{"scale": "quick"}, {"scale": "paper", "experiments": {"spirals_tanh": {"training": {"epochs": 2}}}}],
+    [
+        {"scale": "quick"},
+        {"scale": "paper", "experiments": {"spirals_tanh": {"training": {"epochs": 2}}}},
+        {"scale": "paper", "plane": {"estimator": "grassberger"}},
+        {"scale": "paper", "shards": {"runs": 2}},
+    ],
 )
 def test_nothing_smaller_can_be_published(config):
     plan = Plan(load(ROOT / "config", config))
@@ -123,6 +158,23 @@ def test_nothing_smaller_can_be_published(config):
         publishing.unpublished(plan, PAPER)
     with pytest.raises(InputError, match="published"):
         publishing.sources(plan, PAPER, "runs/spirals_tanh/0/0-99/trajectory.parquet")
+
+
+@pytest.mark.parametrize(
+    ("config", "refused"),
+    [
+        ({"plane": {"estimator": "grassberger"}}, "plane.estimator"),
+        ({"templates": {"spirals": {"training": {"rate": 0.2}}}}, "experiments.spirals_tanh.training.rate"),
+        ({"experiments": {"spirals_tanh": {"runs": 5}}}, "experiments.spirals_tanh.runs"),
+        ({"plane": {"alpha": 0.5}, "device": "cpu", "experiments": {"mnist_tanh": {"runs": 5}}}, None),
+        ({"experiments": {"spirals_tanh": {"converged_below": 0.2, "seeds_per_job": 5}}}, None),
+    ],
+)
+def test_the_published_scale_refuses_what_its_tables_cannot_follow(config, refused):
+    plan = Plan(load(ROOT / "config", {"scale": "published", **config}))
+    read = map(Path, plan.block_files("experiments/spirals_tanh/", "trajectory"))
+    with pytest.raises(InputError, match=f"changes {refused},") if refused else nullcontext():
+        publishing.check_shipped(plan, read)
 
 
 def test_the_list_of_controls_accounts_for_all_their_jobs():

@@ -20,7 +20,9 @@ from infocurve.pipeline.jobs import Files
 from infocurve.pipeline.location import workflow_folder
 from infocurve.pipeline.spec import JobSpec
 from infocurve.pipeline.standalone import student_block
+from infocurve.storage.digests import digest
 from infocurve.storage.parquet import read_table
+from infocurve.storage.records import Record
 from infocurve.storage.store import Store
 from infocurve.storage.weights import read_weights, write_weights
 from infocurve.studies.curvature.errors import extract_test_error
@@ -106,6 +108,21 @@ def test_a_ledger_of_version_1_keeps_its_answers_and_its_key(tmp_path):
         found = ledger.enter(audit_of_400()[0], [], "", same_examples=False)
     assert "from 28 random checks" in found.summary()
     assert ledger.subject.key == "e43d0fad3e5122d5b6b817f8fb19b52d"
+
+
+def test_a_record_of_version_3_and_an_entry_of_version_2_still_name_their_dependencies():
+    outputs = Files({"result": [V1.with_name("record_v3") / "result.txt"]})
+    assert "gone.py" in why_stale(
+        JobSpec.model_construct(settings="s", code="c"), Files({}), outputs, Digests()
+    )
+    store = Store(V1.with_name("store_v2"))
+    assert store.find("key-late", ["result.txt"]) and store.dependencies_of("key") == [{"gone.py": "0" * 32}]
+
+
+def test_a_key_of_an_identity_without_dependencies_is_what_it_was():
+    record = Record.of(V1.with_name("record_v2") / "result.txt")
+    written = json.loads((V1.with_name("record_v2") / ".result.txt.json").read_text())["identity"]
+    assert record.identity.key == digest(written)
 
 
 def test_a_later_format_is_refused_by_name(tmp_path):

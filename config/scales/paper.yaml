@@ -1,2 +1,2 @@
-# As published: config.yaml unchanged. For a GPU cluster.
-device: cuda
+# As published: config.yaml unchanged. For a machine or a cluster with GPUs.
+device: auto

@@ -9,8 +9,8 @@ from infocurve.data.arrays import own_arrays
 from infocurve.data.dataset import Dataset
 from infocurve.data.split import Selection
 from infocurve.pipeline.standalone import classifier_block
-from infocurve.training import inputs
-from infocurve.training.classifiers import Classifiers
+from infocurve.training.loop import inputs
+from infocurve.training.loop.classifiers import Classifiers
 
 RANDOM = np.random.default_rng(0)
 LABELS = np.arange(40) // 10

@@ -17,7 +17,7 @@ from infocurve.data.seeds import Stream
 from infocurve.data.sources import own_files, published_files
 from infocurve.data.split import Selection, split
 from infocurve.data.synthetic import digits, spirals, stamped
-from infocurve.training.noise import Symmetric
+from infocurve.training.recipes.noise import Symmetric
 
 
 @pytest.mark.parametrize("classes", [2, 3, 7])

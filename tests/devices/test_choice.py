@@ -29,6 +29,7 @@ def pretend(monkeypatch, capability=(7, 0), failure=None, built=True):
     monkeypatch.setattr(torch, "ones", ones)
     monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: built)
     monkeypatch.setattr(choice, "_turn_off_tf32", lambda: None)
+    monkeypatch.setattr(choice, "ask_for_repeatable_kernels", lambda: None)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: built and not failure)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "Tesla V100")
@@ -67,7 +68,7 @@ def test_a_gpu_that_the_build_runs_on_is_used(monkeypatch, capability):
     assert choose_device("auto").type == "cuda"
 
 
-def test_tf32_is_off_however_it_was_turned_on():
+def test_a_gpu_gets_deterministic_kernels_and_no_tf32_however_that_was_turned_on():
     code = """
 import torch
 from infocurve.devices import choice
@@ -78,9 +79,24 @@ for turn_on in "pass", "torch.set_float32_matmul_precision('medium')", "b.fp32_p
     choice.choose_device("cuda")
     assert {each.fp32_precision for each in (b.cuda.matmul, b.cudnn.conv, b.cudnn.rnn)} == {"ieee"}
     assert not b.cuda.matmul.allow_tf32 and not b.cudnn.allow_tf32
+    assert torch.are_deterministic_algorithms_enabled() and not b.cudnn.benchmark
+    assert not torch.is_deterministic_algorithms_warn_only_enabled()
 """
     environment = os.environ | {"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "1"}
     subprocess.run([sys.executable, "-c", code], env=environment, check=True)
+
+
+def test_an_operation_without_a_deterministic_kernel_is_named_and_then_allowed(caplog, monkeypatch):
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    monkeypatch.setattr(torch.utils.deterministic, "fill_uninitialized_memory", True)
+    done = []
+    try:
+        choice.ask_for_repeatable_kernels()
+        choice.repeatably(lambda: done.append(torch.zeros(2).put_(torch.tensor([1]), torch.ones(1))))
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert [each.tolist() for each in done] == [[0, 1]]
+    assert "no deterministic GPU kernel for put_" in caplog.text
 
 
 @pytest.fixture

@@ -1,66 +1,42 @@
 import os
+import signal
 import tempfile
-from functools import cache
 
 import pytest
+import torch
 
 from infocurve import InputError
-from infocurve.config.load import load
-from infocurve.devices import gpus
-from infocurve.devices.gpus import local_device, turn_on_a_gpu
-from infocurve.pipeline import requests
-from infocurve.pipeline.jobs import TrainClassifiers
-from infocurve.pipeline.location import workflow_folder
-from infocurve.pipeline.plan import Plan
+from infocurve.devices import choice, gpus
+from infocurve.devices.gpus import turn_on_a_gpu
+from infocurve.pipeline.call import Call
+from infocurve.pipeline.runner import _device_for
 
 
-@pytest.fixture(autouse=True)
-def nothing_is_remembered():
-    (forget := gpus._probed_fault.cache_clear)()
-    yield
-    forget()
-
-
-def test_nothing_is_probed_without_a_gpu_to_use(monkeypatch):
-    monkeypatch.setattr(gpus, "_probed_fault", None)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert local_device("auto") == ("cpu", "")
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
-    assert local_device("cpu") == ("cpu", "")
-
-
-def test_a_gpu_that_cannot_be_used_gives_the_cpu_and_the_reason(monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "99")
-    device, reason = local_device("auto")
-    assert device == "cpu"
-    assert reason.startswith("PyTorch") and "crashed" not in reason
-    with pytest.raises(InputError, match="device is cuda, but PyTorch"):
-        local_device("cuda")
-
-
-@pytest.mark.parametrize(("fault", "device"), [("", "cuda"), ("the driver is too old.", "cpu")])
-def test_the_plan_settles_auto_with_one_probe(monkeypatch, fault, device):
-    faults = iter([fault])
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
-    monkeypatch.setattr(gpus, "_probed_fault", lambda: next(faults))
-    monkeypatch.setattr(requests, "_local_device", cache(requests._local_device.__wrapped__))
-    plan = Plan(load(workflow_folder() / "config", {"scale": "paper", "device": "auto"}))
-    names = "spirals_tanh", "mnist_relu", "mnist_tanh"
-    jobs = [TrainClassifiers(block=plan.classifier_block(name, "0", "0-0")) for name in names]
-    assert [*map(requests.Requests(plan).device, jobs)] == ["cpu", device, device]
+def device_for(wanted):
+    with _device_for(Call("", {}, {}, "", wanted, 1, 1, 0)) as device:
+        return device
 
 
 @pytest.mark.parametrize(
-    ("probe", "expected"),
+    ("choose", "expected"),
     [
-        ("print('a banner'); print('fault:', '')", ("cuda", "")),
-        ("raise SystemExit('no driver')", ("cpu", "PyTorch crashed on the GPU (no driver). Try nvidia-smi.")),
+        (lambda _: torch.device("cuda"), "cuda"),
+        (lambda _: torch.device("cpu"), "cpu"),
+        (lambda _: os.kill(os.getpid(), signal.SIGKILL), "cpu"),
     ],
 )
-def test_the_probe_decides(monkeypatch, probe, expected):
+def test_a_job_tries_its_gpu_in_a_fork(monkeypatch, tmp_path, choose, expected):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
-    monkeypatch.setattr(gpus, "_PROBE", probe)
-    assert local_device("auto") == expected
+    monkeypatch.setattr(choice, "choose_device", choose)
+    assert (device_for("auto"), device_for("cpu"), device_for(None)) == (expected, "cpu", "cpu")
+
+
+def test_a_job_that_must_have_a_gpu_is_told_why_it_has_none(monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "99")
+    with pytest.raises(InputError, match="device is cuda, but PyTorch"):
+        device_for("cuda")
 
 
 def test_jobs_fill_idle_gpus_first_and_then_wait(monkeypatch, tmp_path):

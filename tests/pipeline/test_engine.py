@@ -17,9 +17,9 @@ from infocurve.pipeline import slurm
 from infocurve.pipeline.engine.polling import watch_for_lost_jobs
 
 USED = {
-    DAG: "check_incomplete init check_output_mtime toposorted needrun_jobs bfs dependencies _reason"
-    " forcefiles forcerules",
-    Job: "reset_params_and_resources attempt",
+    DAG: "check_incomplete init postprocess check_output_mtime toposorted needrun_jobs bfs dependencies"
+    " _reason forcefiles forcerules",
+    Job: "_resources _scheduler_resources attempt",
     AbstractJob: "_get_scheduler_resources",
     Rule: "expand_resources",
     JobScheduler: "schedule _schedule_reevalutation _open_jobs _executor dryrun touch",

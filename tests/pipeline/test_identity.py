@@ -9,12 +9,12 @@ import pytest
 from pydantic import TypeAdapter
 
 from infocurve.data.synthetic import spirals
-from infocurve.pipeline import fingerprint, freshness
+from infocurve.pipeline import fingerprint, freshness, lock
 from infocurve.pipeline.jobs import DrawFigure, Files, TrainClassifiers
 from infocurve.pipeline.spec import JobSpec
 from infocurve.pipeline.standalone import classifier_block
 from infocurve.storage.digests import syntax_digest
-from infocurve.training.noise import Level, as_noise
+from infocurve.training.recipes.noise import Level, as_noise
 
 SAMPLE = '''
 """Doc."""
@@ -45,8 +45,9 @@ def test_another_python_gives_every_source_file_the_same_digest(python):
 def covered(job, monkeypatch):
     names, definition = set(), fingerprint._definition
     monkeypatch.setattr(fingerprint, "_definition", lambda *name: names.add(name[1]) or definition(*name))
-    fingerprint._fingerprint.cache_clear()
-    fingerprint.fingerprint(job)
+    fingerprint.fingerprint.cache_clear()
+    lock._by_the_lock.cache_clear()
+    lock.code_identity(job)
     return names
 
 
@@ -56,9 +57,13 @@ def covered(job, monkeypatch):
         (
             "spirals",
             {"mlp", "cross_entropy_gradient", "_combine", "FlatOptimizer"},
-            {"lenet5", "Single", "student"},
+            {"lenet5", "FusedLeNet", "LeNetEnsemble", "student"},
         ),
-        ("mnist", {"lenet5", "MaxPool", "Single", "Symmetric", "tidy"}, {"densenet", "mlp", "Ensemble"}),
+        (
+            "mnist",
+            {"lenet5", "MaxPool", "FusedLeNet", "LeNetEnsemble", "Symmetric", "tidy"},
+            {"densenet", "mlp", "Ensemble"},
+        ),
     ],
 )
 def test_training_covers_its_own_model_and_back_ends(experiment, inside, outside, monkeypatch):

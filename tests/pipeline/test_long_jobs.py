@@ -9,16 +9,17 @@ from infocurve.data.synthetic import spirals
 from infocurve.pipeline.jobs import Files, TrainClassifiers
 from infocurve.pipeline.standalone import classifier_block
 from infocurve.storage.weights import read_weights
-from infocurve.studies.curvature.errors import Student, exact_errors
-from infocurve.training import classifiers
-from infocurve.training.blocks import Runtime
+from infocurve.studies.curvature.exact_pass import exact_errors
+from infocurve.studies.curvature.snapshot import Student
+from infocurve.training.loop import classifiers
+from infocurve.training.loop.blocks import Runtime
 
 LOGS = "predictions", "losses", "weights", "transitions", "scores", "changes"
 
 
 def test_seeds_that_share_a_job_give_their_own_logs_and_are_trained_once(tmp_path, monkeypatch):
     spirals(3, 60, 20).save(data := tmp_path / "data.npz")
-    trained, train = [], classifiers.train_classifiers
+    trained, train = [], classifiers.drive
 
     def run(seeds):
         training = {"optimizer": "RMSprop", "epochs": 2, "batch_size": 30}
@@ -28,14 +29,14 @@ def test_seeds_that_share_a_job_give_their_own_logs_and_are_trained_once(tmp_pat
         outputs = Files({name: [tmp_path / seeds / f"{name}.parquet"] for name in LOGS})
         TrainClassifiers(block=block).run(Files({"data": [data]}), outputs, Runtime())
 
-    def stopped_once(block, *rest):
-        trained.append(block.seeds[0])
+    def stopped_once(learner, *rest):
+        trained.append(learner.runs[0])
         if trained == [0, 1]:
             raise KeyboardInterrupt
-        train(block, *rest)
+        train(learner, *rest)
 
     run("0-0"), run("1-1")
-    monkeypatch.setattr(classifiers, "train_classifiers", stopped_once)
+    monkeypatch.setattr(classifiers, "drive", stopped_once)
     with pytest.raises(KeyboardInterrupt):
         run("0-1")
     run("0-1")

@@ -12,7 +12,7 @@ from infocurve import InputError
 from infocurve.data.synthetic import spirals
 from infocurve.models.kinds import Factory, Mlp
 from infocurve.pipeline.probe import Probe, observe_apart
-from infocurve.training.recipe import Recipe
+from infocurve.training.recipes.recipe import Recipe
 
 HEAD = """import glob, os, sqlite3, time, numpy, torch
 from torch import nn
@@ -83,7 +83,13 @@ def test_a_digest_changes_with_what_is_built_and_with_nothing_else(tmp_path, mon
         os.utime("helper.py", (0, 0))
         Path("commented.py").write_text(f"# {number}\n{HEAD}{STEADY['commented']}")
         names = [*CHANGING, *STEADY]
-        return dict(zip(names, (each.digest for each in observe_apart(map(probe, names))), strict=True))
+        return dict(
+            zip(
+                names,
+                (each.digest for each in observe_apart((probe(name), "") for name in names)),
+                strict=True,
+            )
+        )
 
     (first := tmp_path / "first").mkdir()
     spirals(3, 30, 3).save(first / "data.npz")
@@ -98,7 +104,7 @@ def test_a_mistake_in_a_users_module_is_told_with_its_line(tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     Path("typo.py").write_text("from torch import nn\nWIDTH = widht\n")
     with pytest.raises(InputError, match=r"typo\.py, line 2: NameError"):
-        observe_apart([probe("typo", data=None)])
+        observe_apart([(probe("typo", data=None), None)])
 
 
 def test_a_wrong_argument_to_an_optimiser_needs_no_data_set_to_be_found():

@@ -19,9 +19,11 @@ from infocurve.pipeline.jobs import Files, Job
 from infocurve.pipeline.rescue import rescue
 from infocurve.pipeline.runner import run_job
 from infocurve.pipeline.spec import JobSpec
+from infocurve.storage.blocks import block_with, note_todays_blocks
 from infocurve.storage.parquet import write_table
+from infocurve.storage.runs_at_work import at_work
 from infocurve.storage.store import STORE, SUPERSEDED, Store
-from infocurve.training.blocks import Runtime
+from infocurve.training.loop.blocks import Runtime
 
 TRAINED, FAULTS = [], []
 
@@ -223,3 +225,33 @@ def test_clean_lists_earlier_runs_and_removes_them_only_when_told(tmp_path, caps
     assert len(list(tmp_path.glob("results/.store/*/weights.parquet"))) == 1
     shutil.rmtree(tmp_path / "results/s")
     assert (project.run(), len(TRAINED)) == (11, 3)
+
+
+def test_clean_waits_for_a_run_to_end_and_for_a_killed_one_to_be_given_up(tmp_path):
+    project, results = Project(tmp_path), tmp_path / "results"
+    project.run()
+    shutil.rmtree(results / "s/runs")  # as Snakemake does before a job
+    with at_work(results), pytest.raises(InputError, match="a run is at work"):
+        clean(results, yes=True, unfinished=True)
+    (results / ".store/.runs/killed.run").touch()
+    with pytest.raises(InputError, match="was killed"):
+        clean(results, yes=True)
+    with at_work(results):
+        assert (project.run(), len(TRAINED)) == (11, 1)
+    shutil.rmtree(results / "s/runs")
+    clean(results, yes=True)
+    assert not list(results.glob(".store/*/weights.parquet"))
+
+
+def test_a_noise_levels_folder_stands_for_todays_block(tmp_path):
+    level = tmp_path / "mine/0.2"
+    for block in "0-1", "0-2":
+        (level / block).mkdir(parents=True)
+        (level / block / "weights.parquet").touch()
+    with pytest.raises(InputError, match="may be from other settings"):
+        block_with(level, 0)
+    assert block_with(level, 2) == level / "0-2"
+    note_todays_blocks(level.parent, ["0/0-2", "0.2/0-1"])
+    assert (block_with(level, 1), block_with(level, 3)) == (level / "0-1", None)
+    with pytest.raises(InputError, match="the last command did not ask for"):
+        block_with(level, 2)

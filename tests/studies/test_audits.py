@@ -21,8 +21,8 @@ from infocurve.storage.weights import read_weights
 from infocurve.studies.audits import audit_block
 from infocurve.studies.plane.trajectories import measure_block
 from infocurve.tables.write import write_csv
-from infocurve.training.blocks import Runtime
-from infocurve.training.classifiers import Classifiers, train_classifiers
+from infocurve.training.loop.blocks import Runtime
+from infocurve.training.loop.classifiers import Classifiers, train_classifiers
 
 RAW = ("predictions", "losses", "weights", "scores", "changes")
 RECIPE = {"optimizer": "adam", "rate": 0.01, "batch_size": 50, "epochs": 12, "log_ratio": 1.0001}
@@ -46,21 +46,15 @@ def train(data, folder, audited=True, recorded=True, **recipe):
         "3-4", 0.25, data={"kind": "spirals"}, model=model, training=RECIPE | recipe, audit=audited
     )
     paths = [folder / f"{name}.parquet" for name in RAW]
+    logs = {path.stem: path for path in (*paths, folder / "transitions.parquet")}
     with written_by(TrainClassifiers(block=block).model_dump(mode="json") if recorded else {}):
-        train_classifiers(
-            block,
-            data,
-            *paths[:3],
-            folder / "transitions.parquet",
-            Runtime("cpu", 0, "same"),
-            tuple(paths[3:]),
-        )
+        train_classifiers(block, data, logs, Runtime("cpu", 0, "same"))
     return dict(zip(RAW, map(read_table, paths), strict=True))
 
 
 @pytest.fixture(autouse=True)
 def rare_checkpoints(monkeypatch):
-    monkeypatch.setattr("infocurve.training.driver.Checkpoint.due", lambda self: False)
+    monkeypatch.setattr("infocurve.training.loop.driver.Checkpoint.due", lambda self: False)
 
 
 def test_an_audit_changes_no_training_and_survives_a_resume(data, tmp_path, monkeypatch):
@@ -77,7 +71,7 @@ def test_an_audit_changes_no_training_and_survives_a_resume(data, tmp_path, monk
         update(learner, step)
 
     monkeypatch.setattr(Classifiers, "update", dying_once)
-    monkeypatch.setattr("infocurve.training.driver.Checkpoint.due", lambda self: len(steps) == 30)
+    monkeypatch.setattr("infocurve.training.loop.driver.Checkpoint.due", lambda self: len(steps) == 30)
     with pytest.raises(KeyboardInterrupt):
         train(data, tmp_path / "cut")
     resumed = train(data, tmp_path / "cut")

@@ -14,8 +14,8 @@ from infocurve.models.kinds import Mlp
 from infocurve.pipeline.jobs import ExtractTrajectory, Files, TrainClassifiers
 from infocurve.pipeline.standalone import NAME, classifier_block, plan_of
 from infocurve.studies.plane import eigenvalues
-from infocurve.training.blocks import Runtime
-from infocurve.training.noise import Symmetric
+from infocurve.training.loop.blocks import Runtime
+from infocurve.training.recipes.noise import Symmetric
 
 DATASET = spirals(4, 300, 200)
 SETTINGS = {

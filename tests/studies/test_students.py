@@ -17,10 +17,11 @@ from infocurve.data.teacher import Teacher, orthogonal_array, unpack_bits
 from infocurve.models.mlp import student
 from infocurve.pipeline.standalone import NAME, plan_of, student_block
 from infocurve.studies.curvature.eigenvalues import extract_curvature
-from infocurve.studies.curvature.errors import RIDGE_PENALTIES, Student, array_errors, extract_test_error
+from infocurve.studies.curvature.errors import RIDGE_PENALTIES, array_errors, extract_test_error
+from infocurve.studies.curvature.snapshot import Student
 from infocurve.studies.curvature.students import student_runs
-from infocurve.training.blocks import Runtime
-from infocurve.training.students import train_students
+from infocurve.training.loop.blocks import Runtime
+from infocurve.training.loop.students import train_students
 
 SETTINGS = {"extends": "student", "data": {"bits": 14}, "training": {"steps": 300, "snapshot_every": 100}}
 

@@ -3,9 +3,9 @@ import signal
 
 import pytest
 
-from infocurve.training.blocks import Runtime
-from infocurve.training.classifiers import Classifiers, train_classifiers
-from infocurve.training.students import Students, train_students
+from infocurve.training.loop.blocks import Runtime
+from infocurve.training.loop.classifiers import Classifiers, train_classifiers
+from infocurve.training.loop.students import Students, train_students
 
 
 class Job:
@@ -33,12 +33,8 @@ class Job:
         with self.monkeypatch.context() as patch:
             patch.setattr(self.learner, "update", watched)
             if self.data:
-                train_classifiers(
-                    self.block,
-                    self.data,
-                    **self.outputs,
-                    runtime=Runtime("cpu", seconds, self.identity, self.workers),
-                )
+                runtime = Runtime("cpu", seconds, self.identity, self.workers)
+                train_classifiers(self.block, self.data, self.outputs, runtime)
             else:
                 train_students(self.block, **self.outputs, runtime=Runtime("cpu", seconds, self.identity))
         return {path.name: path.read_bytes() for path in self.checkpoint.parent.glob("*.parquet")}

@@ -1,5 +1,7 @@
 """Every learner against the loop that a PyTorch user would write, in float64."""
 
+import io
+
 import numpy as np
 import pytest
 import torch
@@ -10,10 +12,17 @@ from infocurve.data.seeds import Stream
 from infocurve.data.synthetic import digits, spirals, stamped
 from infocurve.data.teacher import Teacher, unpack_bits
 from infocurve.pipeline.standalone import classifier_block, student_block
-from infocurve.training.blocks import AnyModule, CompiledLoops, StackedWeights
-from infocurve.training.classifiers import Classifiers
-from infocurve.training.inputs import batch_order
-from infocurve.training.students import Students
+from infocurve.training.back_ends.catalogue import (
+    AnyModule,
+    CompiledLeNet,
+    CompiledMlps,
+    GraphedDenseNet,
+    StackedLeNets,
+    StackedMlps,
+)
+from infocurve.training.loop.classifiers import Classifiers
+from infocurve.training.loop.inputs import batch_order
+from infocurve.training.loop.students import Students
 
 CPU = torch.device("cpu")
 
@@ -44,10 +53,15 @@ def train_alone(block, dataset, run, steps):
     return model, x, y
 
 
-def compare(block, dataset, steps):
-    learner = Classifiers(block, dataset, CPU, torch.float64)
+def compare(block, dataset, steps, back_end=None, resumed_by=None):
+    """Halfway, a checkpoint takes the runs to a new learner."""
+    learner = Classifiers(block, dataset, CPU, torch.float64, back_end=back_end)
     assert learner.steps == steps
     for step in range(steps):
+        if step == steps // 2:
+            torch.save(learner.state_dict(), saved := io.BytesIO())
+            learner = Classifiers(block, dataset, CPU, torch.float64, back_end=resumed_by or back_end)
+            learner.load_state_dict(torch.load(io.BytesIO(saved.getvalue()), weights_only=True))
         learner.observe(step)
         learner.update(step)
     learner.observe(steps)
@@ -77,16 +91,13 @@ def compare(block, dataset, steps):
         ({"hidden": []}, {"optimizer": "sgd", "min_rate": None}),
     ],
 )
-@pytest.mark.parametrize(
-    "back_end", [CompiledLoops(), StackedWeights(), AnyModule()], ids=lambda each: each.kind
-)
+@pytest.mark.parametrize("back_end", [CompiledMlps(), StackedMlps(), AnyModule()], ids=lambda each: each.name)
 def test_every_back_end_follows_each_model_trained_alone(back_end, model, training):
     training = {"epochs": 10, "batch_size": 64} | training
     block = classifier_block(
-        "3-3" if back_end == AnyModule() else "3-5", 0.2, extends="spirals", model=model, training=training
+        "3-3" if not back_end.stacks else "3-5", 0.2, extends="spirals", model=model, training=training
     )
-    block = block.model_copy(update={"back_ends": [back_end]})
-    compare(block, spirals(classes=3, train=600, test=100), steps=100)
+    compare(block, spirals(classes=3, train=600, test=100), 100, back_end)
 
 
 def test_the_rate_follows_the_papers_schedule():
@@ -106,9 +117,27 @@ def test_the_fastest_back_end_that_can_is_chosen(model, chosen):
     assert type(learner.networks).__name__ == chosen
 
 
-def test_lenet_follows_a_plain_loop():
-    block = classifier_block("2-2", 0.1, extends="mnist", training={"epochs": 2, "batch_size": 16})
-    compare(block, digits(train=40, test=20), steps=6)
+@pytest.mark.parametrize(
+    ("seeds", "back_end", "resumed_by"),
+    [
+        ("2-2", CompiledLeNet(), StackedLeNets()),
+        ("2-2", StackedLeNets(), CompiledLeNet()),
+        ("2-4", StackedLeNets(), None),
+    ],
+)
+@pytest.mark.parametrize(
+    ("activation", "side", "training"),
+    [
+        ("relu", 28, {}),
+        ("tanh", 19, {"l1": 1e-3}),
+        ("sigmoid", 22, {"optimizer": "sgd", "momentum": 0.9, "weight_decay": 0.01}),
+    ],
+)
+def test_lenets_follow_a_plain_loop(seeds, back_end, resumed_by, activation, side, training):
+    training = {"epochs": 2, "batch_size": 16} | training
+    block = classifier_block(seeds, 0.1, extends="mnist", model={"activation": activation}, training=training)
+    dataset = digits(train=40, test=20) if side == 28 else stamped(10, side, 40, 20)
+    compare(block, dataset, 6, back_end, resumed_by)
 
 
 def test_bfloat16_follows_a_plain_loop_under_autocast():
@@ -130,17 +159,20 @@ def test_bfloat16_follows_a_plain_loop_under_autocast():
     assert block.model_dump()["recipe"]["precision"] == "bfloat16"
 
 
-def test_densenet_follows_a_plain_loop():
+@pytest.mark.parametrize("experiment", ["cifar10_densenet", "cifar100_densenet"])
+@pytest.mark.parametrize(
+    ("back_end", "resumed_by"), [(GraphedDenseNet(), None), (None, GraphedDenseNet()), (None, None)]
+)
+def test_densenet_follows_a_plain_loop(experiment, back_end, resumed_by):
     training = {"epochs": 2, "batch_size": 16}
-    block = classifier_block(extends="cifar100_densenet", model={"depth": 10}, training=training)
-    compare(block, stamped(classes=10, size=8, train=40, test=20), steps=6)
+    block = classifier_block(extends=experiment, model={"depth": 10}, training=training)
+    compare(block, stamped(classes=10, size=10, train=40, test=20), 6, back_end, resumed_by)
 
 
-@pytest.mark.parametrize("back_end", [CompiledLoops(), StackedWeights()], ids=lambda each: each.kind)
+@pytest.mark.parametrize("back_end", [CompiledMlps(), StackedMlps()], ids=lambda each: each.name)
 def test_a_diverged_run_does_not_reach_its_neighbours(back_end):
     block = classifier_block("0-2", extends="spirals")
-    block = block.model_copy(update={"back_ends": [back_end]})
-    healthy, sick = (Classifiers(block, spirals(3, 600, 100), CPU) for _ in range(2))
+    healthy, sick = (Classifiers(block, spirals(3, 600, 100), CPU, back_end=back_end) for _ in range(2))
     sick.networks.tensors()["1.weight"][1] = torch.nan
     for step in range(20):
         healthy.update(step)
@@ -173,7 +205,7 @@ def test_validation_rows_are_scored_and_never_fitted():
         for step in range(learner.steps):
             learner.update(step)
         learner.observe(learner.steps)
-    assert torch.equal(learners[0].networks.parameters, learners[1].networks.parameters)
+    assert torch.equal(learners[0].networks.weights.parameters, learners[1].networks.weights.parameters)
     assert learners[0].log[-1]["validation_error"] < learners[1].log[-1]["validation_error"]
 
 

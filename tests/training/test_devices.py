@@ -6,9 +6,9 @@ import torch
 from infocurve.data.synthetic import digits, spirals, stamped
 from infocurve.pipeline import runner
 from infocurve.pipeline.standalone import classifier_block, student_block
-from infocurve.studies.curvature.errors import Student
-from infocurve.training.classifiers import Classifiers
-from infocurve.training.students import Students
+from infocurve.studies.curvature.snapshot import Student
+from infocurve.training.loop.classifiers import Classifiers
+from infocurve.training.loop.students import Students
 
 META = torch.device("meta")
 
@@ -38,7 +38,7 @@ def run(learner):
     [
         ("spirals_tanh", "0-2", lambda: spirals(3, 40, 8)),
         ("stopping_digits", "0-2", lambda: digits(40, 8)),
-        ("mnist_relu", "0-0", lambda: digits(40, 8)),
+        ("mnist_relu", "0-2", lambda: digits(40, 8)),
         ("cifar10_densenet", "0-0", lambda: stamped(10, 8, 40, 8)),
     ],
 )
@@ -47,6 +47,21 @@ def test_classifiers_stay_on_their_device(experiment, seeds, dataset):
     model = {"depth": 7} if "densenet" in experiment else {}
     block = classifier_block(seeds, 0.2, extends=experiment, training=training, model=model, audit=False)
     run(Classifiers(block, dataset(), META))
+
+
+def test_a_plain_function_is_given_its_tensors_on_the_runs_device(tmp_path, monkeypatch):
+    (tmp_path / "corrected.py").write_text(
+        "def loss(logits, labels, true_transition):\n"
+        "    return -(logits.softmax(1) @ true_transition).gather(1, labels[:, None]).log().mean()"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    block = classifier_block(
+        "0-0", 0.2, extends="spirals", training={"loss": "corrected:loss", "optimizer": "sgd"}
+    )
+    learner = Classifiers(block, spirals(3, 40, 8), META)
+    with NoStrayTensors():
+        learner.update(0)
+    assert learner.networks._objective._constants["true_transition"].device == META
 
 
 def test_students_stay_on_their_device():
@@ -73,6 +88,6 @@ def test_too_little_memory_is_not_taken_for_a_wrong_shape(monkeypatch, error):
         raise error
 
     monkeypatch.setattr(torch.nn.Linear, "forward", fail)
-    with pytest.raises((torch.OutOfMemoryError, MemoryError)) as caught:
+    with pytest.raises(type(error)) as caught:
         Classifiers(classifier_block(extends="spirals"), spirals(3, 9, 9), torch.device("cpu"))
     assert "ran out of memory" in runner._cause(caught.value)

@@ -16,10 +16,10 @@ from infocurve.data.synthetic import spirals, stamped
 from infocurve.pipeline.jobs import Files, TrainClassifiers
 from infocurve.pipeline.probe import Probe
 from infocurve.pipeline.standalone import classifier_block
-from infocurve.training.classifiers import Classifiers
-from infocurve.training.inputs import batch_order
-from infocurve.training.recipe import Recipe
-from infocurve.training.trial import try_recipe
+from infocurve.training.loop.classifiers import Classifiers
+from infocurve.training.loop.inputs import batch_order
+from infocurve.training.recipes.recipe import Recipe
+from infocurve.training.user_code.trial import try_recipe
 
 RUN, DATASET = 2, spirals(3, 60, 20)
 IMPORTS = """
@@ -108,6 +108,57 @@ def test_a_losses_parameters_are_trained_with_the_models(write):
     model, loss = block.model.build(RUN, (2,), 3).double(), __import__("mine").Loss(3).double()
     optimizer = torch.optim.Adam([*model.parameters(), loss.layer], 0.05)
     plain_loop(block, model, [optimizer], lambda x, y, epoch: [loss(model(x), y)])
+
+
+@pytest.mark.parametrize(
+    "holder",
+    [
+        "held = {0: [layer]}; self.get = lambda: held[0][0]",
+        "self.get = functools.partial(lambda each: each, layer)",
+        "self.get = collections.deque([layer.detach().requires_grad_()]).__getitem__; "
+        "self.get = functools.partial(self.get, 0)",
+        "global kept; kept = layer; self.get = lambda: kept",
+    ],
+)
+def test_parameters_in_any_holder_are_trained_as_an_attribute_is(write, holder):
+    write(
+        NOISE_LAYER
+        + f"""
+class Held:
+    def __init__(self, classes):
+        layer = nn.Parameter(3 * torch.eye(classes))
+        {holder}
+    def __call__(self, logits, labels):
+        return ce((logits.softmax(1) @ self.get().softmax(1)).log(), labels)
+"""
+    )
+    assert_close(trained(block_of("mine:Held")), trained(block_of()), rtol=0, atol=0)
+
+
+def test_a_leaf_for_one_step_or_one_that_the_loss_trains_itself_is_not_refused(write):
+    write("""
+    class Loss:
+        w = None
+        def __call__(self, labels, inputs, model):
+            self.w = torch.zeros(3, requires_grad=True) if self.w is None else self.w
+            self.w.data += 0.01
+            self.last = inputs.clone().requires_grad_()
+            return ce(model(self.last) + 0 * self.w, labels)
+    """)
+    assert_close(trained(block_of()), trained(block_of("torch.nn:CrossEntropyLoss")))
+
+
+def test_a_models_weights_that_are_not_among_its_parameters_are_refused(write):
+    write("""
+    class Net(nn.Linear):
+        def __init__(self):
+            super().__init__(2, 3)
+            self.more = [nn.Linear(3, 3)]
+        def forward(self, x):
+            return self.more[0](super().forward(x))
+    """)
+    with pytest.raises(InputError, match=r"depends on model\.more\[0\]"):
+        trained(block_of("ce", {"kind": "mine:Net"}))
 
 
 def test_a_loss_is_given_what_it_names(write):
@@ -219,6 +270,18 @@ RESUMED = {
     "changed model": weighted(
         "self.n = 0", "self.n += 1; self.n == 2 and model[-1].requires_grad_(False); w = 0"
     ),
+    "pandas": weighted(
+        "import pandas; self.s = pandas.Series(np.ones(3), list('abc'))",
+        "w = self.s['b']",
+    ),
+    "slots": weighted(
+        "self.s = Slots()",
+        "self.s.n += 1; w = self.s.n",
+        "class Slots:\n __slots__ = 'n',\n def __init__(s): s.n = 0",
+    ),
+    "cached": weighted(
+        "pass", "w = f(len(labels))", "@functools.cache\ndef f(n): return torch.tensor(n / 9)"
+    ),
     "harmless": weighted(
         "self.a = logging.getLogger('a'), pathlib.Path('a'), re.compile('a'),"
         " functools.partial(torch.add, 1)",
@@ -235,13 +298,18 @@ STARTED_OVER = {
 }
 
 
+def forget():
+    for name in "mine", "late":
+        sys.modules.pop(name, None)
+
+
 def resumed(job, workers=0):
     """Return the updates of the resumed job, which must end on an unbroken one's bytes."""
     unbroken = job.run()
     job.workers = workers
-    sys.modules.pop("mine", None)
+    forget()
     job.terminate(at=5)
-    sys.modules.pop("mine", None)
+    forget()
     assert job.run() == unbroken
     return job.updates
 
@@ -252,6 +320,12 @@ def test_a_method_resumes_to_an_unbroken_runs_bytes_or_starts_over(name, write, 
     updates = resumed(job_of(block_of(name if name == "co_teaching" else "mine:Loss"), DATASET))
     assert updates == list(range(0 if name in STARTED_OVER else 6, 12))
     assert ("starts over" in caplog.text) == (name in STARTED_OVER)
+
+
+def test_a_module_that_is_imported_late_remembers_too(write, job_of, tmp_path):
+    (tmp_path / "late.py").write_text("import random\nown, calls = random.Random(0), []")
+    write(weighted("pass", "import late; late.calls.append(late.own.random()); w = sum(late.calls)"))
+    assert resumed(job_of(block_of(), DATASET)) == list(range(6, 12))
 
 
 def test_a_users_model_optimiser_scheduler_and_transform_remember_too(write, job_of):
@@ -288,8 +362,19 @@ def test_a_users_model_optimiser_scheduler_and_transform_remember_too(write, job
     [
         (weighted("self.build = build", "w = self.build()(inputs)"), r"must call build\(\) in __init__"),
         (
-            weighted("pass", "w = self.w = nn.Parameter(torch.ones(1))"),
-            "must make its parameters in __init__",
+            weighted("self.w = {}", "w = self.w.setdefault('a', nn.Parameter(torch.ones(1)))"),
+            r"depends on loss\.w\['a'\], which nothing trains",
+        ),
+        (
+            weighted(
+                "self.n, self.w = 0, torch.ones(1)", "self.n += 1; w = self.w.requires_grad_(self.n > 9)"
+            ),
+            r"depends on loss\.w, which nothing trains",
+        ),
+        (
+            "layer = None\n"
+            + weighted("pass", "global layer; layer = layer or nn.Linear(2, 3); w = layer(inputs)"),
+            r"layer.*which nothing trains",
         ),
     ],
 )

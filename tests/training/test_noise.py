@@ -7,9 +7,9 @@ from scipy import stats
 from infocurve import InputError
 from infocurve.data.synthetic import spirals
 from infocurve.pipeline.standalone import NAME, classifier_block, plan_of
-from infocurve.training.blocks import AnyModule, Runtime
-from infocurve.training.classifiers import train_classifiers
-from infocurve.training.noise import Instance, Matched, Matrix, Pair
+from infocurve.training.loop.blocks import Runtime
+from infocurve.training.loop.classifiers import train_classifiers
+from infocurve.training.recipes.noise import Instance, Matched, Matrix, Pair
 from infocurve.training.trained import load_model
 
 DATASET = spirals(3, 30_000, 9_000)
@@ -70,9 +70,8 @@ def test_the_log_has_the_realised_table_and_the_memorised_labels(tmp_path):
     block = classifier_block(
         "0-1", "pair-0.4", **SPIRALS, training=training, noise={"kind": "pair", "rate": 0.4}
     )
-    assert AnyModule() not in block.back_ends
     files = [tmp_path / f"{name}.parquet" for name in ("predictions", "losses", "weights", "transitions")]
-    train_classifiers(block, tmp_path / "data.npz", *files, Runtime())
+    train_classifiers(block, tmp_path / "data.npz", {file.stem: file for file in files}, Runtime())
     log, cells = pd.read_parquet(files[0]).query("run == 1 and step == 0"), pd.read_parquet(files[3])
     assert (set(cells.noise), set(cells.noise_kind), set(log.noise_kind)) == ({0.4}, {"pair"}, {"pair"})
     cells = cells.query("run == 1").set_index(["part", "y_clean", "y_true"])

@@ -4,8 +4,8 @@ import pytest
 from infocurve.data.published import published
 from infocurve.data.sources import published_files
 from infocurve.pipeline.standalone import classifier_block
-from infocurve.training.blocks import Runtime
-from infocurve.training.classifiers import train_classifiers
+from infocurve.training.loop.blocks import Runtime
+from infocurve.training.loop.classifiers import train_classifiers
 
 pytestmark = pytest.mark.real_data
 
@@ -15,7 +15,7 @@ def final_accuracy(block, dataset, folder):
     outputs = {
         name: folder / f"{name}.parquet" for name in ("predictions", "losses", "weights", "transitions")
     }
-    train_classifiers(block, folder / "data.npz", **outputs, runtime=Runtime())
+    train_classifiers(block, folder / "data.npz", outputs, Runtime())
     final = pd.read_parquet(outputs["predictions"]).query("step == step.max()")
     return (final["y_pred"] == final["y_true"]).mean()
 

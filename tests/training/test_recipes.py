@@ -16,11 +16,11 @@ from infocurve.data.seeds import Stream, generator, seed
 from infocurve.data.synthetic import spirals, stamped
 from infocurve.pipeline.standalone import classifier_block
 from infocurve.settings.user_code import resolve
-from infocurve.training.classifiers import Classifiers
-from infocurve.training.components import Optimizer, Scheduler, Transform
-from infocurve.training.inputs import batch_order
-from infocurve.training.objectives import Objective, Task
-from infocurve.training.recipe import Recipe
+from infocurve.training.loop.classifiers import Classifiers
+from infocurve.training.loop.inputs import batch_order
+from infocurve.training.recipes.components import Optimizer, Scheduler, Transform
+from infocurve.training.recipes.recipe import Recipe
+from infocurve.training.user_code.objectives import Objective, Task
 
 RUN, ROWS, BATCH, EPOCHS, RATE = 3, 60, 16, 4, 0.05
 STEPS = 4 * EPOCHS

@@ -8,8 +8,8 @@ import pytest
 from infocurve import InputError
 from infocurve.data.synthetic import spirals, stamped
 from infocurve.pipeline.standalone import classifier_block, student_block
-from infocurve.training.classifiers import Classifiers
-from infocurve.training.module import Single
+from infocurve.training.back_ends.single import Single
+from infocurve.training.loop.classifiers import Classifiers
 
 DROPOUT = """
 from torch import nn
@@ -124,13 +124,13 @@ def test_a_signal_in_any_pass_is_answered_within_a_chunk_and_nothing_is_logged_t
     """The model draws random numbers in evaluation too. The log, the audit and a plateau make passes."""
     (tmp_path / "always_random.py").write_text(ALWAYS_RANDOM)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr("infocurve.training.module._CHUNK", 12)
+    monkeypatch.setattr("infocurve.training.loop.inputs._CHUNK", 12)
     plateau = {"kind": "ReduceLROnPlateau", "args": {"patience": 0, "threshold": 0.5}}
     training = {"epochs": 3, "batch_size": 24, "validation": 0.4, "scheduler": plateau, "log_ratio": 9}
     model = {"kind": "always_random:Net"}
     block = classifier_block("1-1", 0.5, data={"kind": "spirals"}, model=model, training=training, audit=True)
     job = job_of(block, spirals(3, 40, 20))
-    job.outputs["score_files"] = tmp_path / "scores.parquet", tmp_path / "changes.parquet"
+    job.outputs |= {name: tmp_path / f"{name}.parquet" for name in ("scores", "changes")}
     chunks, logits, at = [], Single.logits, None
 
     def signalling(self, x):
@@ -155,7 +155,7 @@ def test_a_long_job_that_dies_in_its_last_pass_repeats_no_update(make, monkeypat
     job, observe = make("ensemble"), Classifiers.observe
     uninterrupted = job.run()
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("infocurve.training.driver.Checkpoint.unsaved_seconds", 60)
+        patch.setattr("infocurve.training.loop.driver.Checkpoint.unsaved_seconds", 60)
         patch.setattr(Classifiers, "observe", lambda self, step: 1 / (12 - step) and observe(self, step))
         job.run()
     assert (job.run(), job.updates) == (uninterrupted, [])

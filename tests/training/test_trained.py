@@ -17,9 +17,9 @@ from infocurve.data.dataset import Dataset
 from infocurve.data.synthetic import stamped
 from infocurve.models.kinds import Pretrained
 from infocurve.pipeline.standalone import NAME, plan_of
-from infocurve.training.blocks import Runtime
-from infocurve.training.classifiers import train_classifiers
 from infocurve.training.features import make_features
+from infocurve.training.loop.blocks import Runtime
+from infocurve.training.loop.classifiers import train_classifiers
 
 
 def train(folder, **experiment):
@@ -33,7 +33,9 @@ def train(folder, **experiment):
     for _, backbone in plan.features.values():
         make_features(backbone, data, data, "cpu")
     files = [folder / f"{name}.parquet" for name in ("predictions", "losses", "weights", "transitions")]
-    train_classifiers(plan.classifier_block(NAME, "0", "0-0"), data, *files, Runtime())
+    train_classifiers(
+        plan.classifier_block(NAME, "0", "0-0"), data, {file.stem: file for file in files}, Runtime()
+    )
     dataset, logged = Dataset.load(data), pd.read_parquet(files[0]).query("step == step.max()")["y_pred"]
     assert logged.nunique() > 1
     return dataset.rows_test, dataset.class_names[logged].tolist()

@@ -7,6 +7,8 @@ import shutil
 import pandas as pd
 import pytest
 
+from infocurve.storage.blocks import block_with
+
 pytestmark = pytest.mark.dag
 
 NET = """
@@ -61,7 +63,7 @@ class Project:
             old, new = (
                 f"_order_seed(run) + epoch{' + 1' * (each - 1)})" for each in (self.state[name], version)
             )
-            self.checkout.edit("src/infocurve/training/inputs.py", old, new)
+            self.checkout.edit("src/infocurve/training/loop/inputs.py", old, new)
         self.state[name] = version
 
     @property
@@ -139,3 +141,19 @@ def test_after_random_edits_a_run_equals_a_clean_one(new_checkout, seed):
     pd.testing.assert_frame_equal(project.run(), first, check_exact=True)
     assert project.trainings() == trained
     assert states[0] == states[-1] or "Taken from the store" in next(logs.rglob("*.log")).read_text()
+
+
+def test_a_command_outlives_another_that_ends_as_it_plans_and_notes_its_blocks(new_checkout):
+    checkout = new_checkout()
+    # The end of any command removes this folder.
+    (checkout.folder / "mine.py").write_text(
+        "import shutil, torch\n"
+        "shutil.rmtree('.snakemake/locks', ignore_errors=True)\n"
+        "def build(classes): return torch.nn.Linear(2, classes)"
+    )
+    level = checkout.results / "runs/mine/0"
+    for runs in 1, 2, 1:
+        mine = {"extends": "spirals", "model": {"kind": "mine:build"}, "runs": runs, "seeds_per_job": 2}
+        target = level.relative_to(checkout.folder) / f"0-{runs - 1}/weights.parquet"
+        checkout.run(str(target), experiments={"mine": mine})
+    assert block_with(level, 0) == level / "0-0"

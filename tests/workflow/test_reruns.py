@@ -21,7 +21,7 @@ def test_nothing_reruns_after_a_fresh_checkout_whatever_the_files_times(rerun):
 
 
 def test_nothing_reruns_for_a_comment_a_docstring_or_where_a_job_runs(rerun):
-    rerun.edit("src/infocurve/training/driver.py", '"""A block of runs.', '# New.\n    """Runs.')
+    rerun.edit("src/infocurve/training/loop/driver.py", '"""A block of runs.', '# New.\n    """Runs.')
     assert not rerun.planned(device="auto", checkpoint_seconds=7, shards={"keep": False})[0]
 
 
@@ -95,7 +95,7 @@ def test_a_change_to_a_model_retrains_what_uses_it(rerun):
 
 
 def test_a_change_to_the_loop_retrains_everything_but_makes_no_data(rerun):
-    rerun.edit("src/infocurve/training/driver.py", "step + 1, False", "1 + step, False")
+    rerun.edit("src/infocurve/training/loop/driver.py", "step + 1, False", "1 + step, False")
     rules, trained = rerun.planned("report")
     assert len(trained) == len(list(rerun.results.rglob("weights.parquet")))
     assert not rules["make_dataset"] and not rules["write_shards"]

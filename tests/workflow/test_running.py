@@ -29,15 +29,15 @@ def endless(classes):
 
 def watched(classes):
     \"""Notes its GPU, and stays on it until a second job has come.\"""
-    if pathlib.Path(f"began.{os.getpid()}").exists():
+    if pathlib.Path(f"began.{os.getppid()}").exists():
         return torch.nn.Linear(2, classes)
     began = time.time()
-    pathlib.Path(f"began.{os.getpid()}").touch()
+    pathlib.Path(f"began.{os.getppid()}").touch()
     while len(list(pathlib.Path().glob("began.*"))) < 2 and time.time() < began + 120:
         time.sleep(0.05)
     time.sleep(1)
     turn = [os.environ["CUDA_VISIBLE_DEVICES"], began, time.time()]
-    pathlib.Path(f"turn.{os.getpid()}").write_text(json.dumps(turn))
+    pathlib.Path(f"turn.{os.getppid()}").write_text(json.dumps(turn))
     return torch.nn.Linear(2, classes)
 """
 
@@ -102,8 +102,9 @@ def test_a_folder_that_cannot_be_written_is_named(new_checkout):
 
 def test_jobs_land_on_both_gpus_and_never_more_than_the_limit_on_one(new_checkout, tmp_path):
     checkout = prepare(new_checkout(CUDA_VISIBLE_DEVICES="3,5", TMPDIR=str(tmp_path)), "watched", runs=3)
-    # These GPUs are only names, which the planner would see through.
-    checkout.edit("src/infocurve/pipeline/requests.py", "    return found.device", '    return "auto"')
+    # These jobs are too small for a GPU, and these GPUs are only names, which a job would give back.
+    checkout.edit("src/infocurve/pipeline/requests.py", "on_a_gpu < on_a_cpu", "on_a_gpu < 1e9")
+    checkout.edit("src/infocurve/pipeline/runner.py", 'if device != "cpu":', "if True:")
     targets = [f"results/test/runs/mine/0/{run}-{run}/weights.parquet" for run in range(3)]
     options = [
         "--cores",
@@ -126,7 +127,9 @@ def test_the_doctor_prints_the_plan_and_names_each_cure(new_checkout):
     printed = new_checkout(CUDA_VISIBLE_DEVICES="").infocurve(
         "doctor", "--config", "scale=laptop", "device=cuda", "results_dir=/proc/results", fails=True
     )
-    assert re.search(r"plan +scale laptop: \d+ jobs, about [\d.]+ GPU-hours and [\d.]+ GB", printed)
+    assert re.search(
+        r"plan +scale laptop: \d+ jobs, about [\d.]+ GPU-hours on an H200, .* and [\d.]+ GB", printed
+    )
     assert re.search(r"data +cifar10, cifar100, mnist will be downloaded.*data_dir", printed)
     assert re.search(r"FAIL +disk +cannot write in /proc.*results_dir", printed)
     assert re.search(r"FAIL +GPU .*device=cpu", printed)

@@ -41,7 +41,7 @@ def test_the_cluster_plans_the_paper_unless_told_otherwise(new_checkout, argumen
     target = f"results/{scale}/experiments/mnist_tanh/plane/trajectories.parquet"
     printed = new_checkout().snakemake(target, "--profile", "slurm", "--dry-run", *arguments, config=config)
     assert f"infocurve: scale {scale}," in printed
-    assert ("block=80-99" in printed) == (scale == "paper")
+    assert ("block=0-99" in printed) == (scale == "paper")
     assert ("rule download:" in printed) == (scale == "paper")
 
 
@@ -62,6 +62,12 @@ def queue(columns):
 @pytest.mark.parametrize("target", ["experiments", pytest.param("all_figures", marks=pytest.mark.acceptance)])
 def test_the_cluster_gives_the_local_numbers(new_checkout, finished, target):
     checkout, gpus = new_checkout(), {}
+    if target == "experiments":  # at this scale, a LeNet would end sooner on a core
+        checkout.edit(
+            "src/infocurve/pipeline/costs.py",
+            "Cost(turns * seconds",
+            'Cost(1e3 * (device == "cpu") + seconds',
+        )
     config = {"scale": "test", "select": ["mnist_tanh", "teacher_student"]}
     with (checkout.folder / "printed").open("w") as printed:
         process = checkout.start(*CLUSTER, target, config=config, stdout=printed)
@@ -76,7 +82,7 @@ def test_the_cluster_gives_the_local_numbers(new_checkout, finished, target):
     for pattern in ["runs/**/[!w]*.parquet", *["figures/*.parquet"] * (target == "all_figures")]:
         checkout.assert_same_numbers(finished, pattern)
     # This cluster's GPUs are only names.
-    assert "warning: running on the CPU" in (checkout.folder / "printed").read_text()
+    assert ("warning: running on the CPU" in (checkout.folder / "printed").read_text()) == any(gpus.values())
 
 
 def wait_for(condition, controller, printed):
@@ -92,7 +98,7 @@ def hold_back(checkout):
     """While a file `held` exists, a step takes 20 ms or more, so that no machine outruns the test."""
     update = "learner.update(step)"
     pause = "import os, time; time.sleep(0.02 * os.path.exists('held'))"
-    checkout.edit("src/infocurve/training/driver.py", update, f"{update}; {pause}")
+    checkout.edit("src/infocurve/training/loop/driver.py", update, f"{update}; {pause}")
 
 
 @pytest.mark.slurm

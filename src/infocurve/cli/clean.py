@@ -20,14 +20,21 @@ def clean(
     ] = False,
 ) -> None:
     """List what is kept beyond today's results, such as earlier settings' runs, and remove it on request."""
-    from infocurve.storage.store import STORE, Store, remove
+    from infocurve.storage.runs_at_work import no_run_at_work
 
     if not results_dir.is_dir():
         raise InputError(f"there is no folder {results_dir}. Name your results_dir: infocurve clean FOLDER.")
+    with no_run_at_work(results_dir, even_if_killed=unfinished):
+        _list_and_remove(results_dir, yes, unfinished)
+
+
+def _list_and_remove(results_dir: Path, yes: bool, unfinished: bool) -> None:
+    from infocurve.storage.store import STORE, Store, remove
+
     store, total, count = Store(results_dir / STORE), 0, 0
     for path, what in _leftovers(results_dir, unfinished):
         try:
-            with store.locked(path.name, wait=False):
+            with store.locked(path.name.partition("-")[0], wait=False):
                 # A file with another link stays on the disk.
                 files = [each.lstat() for each in path.rglob("*") if not each.is_dir()]
                 size = sum(file.st_size for file in files if file.st_nlink == 1)

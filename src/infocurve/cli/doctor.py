@@ -26,7 +26,9 @@ def doctor(
     context: typer.Context,
     gpu: Annotated[
         bool,
-        typer.Option("--gpu", help="Instead, compute on this machine's GPU, and compare with the CPU."),
+        typer.Option(
+            "--gpu", help="Instead, compute on this machine's GPU, compare with the CPU, and time it."
+        ),
     ] = False,
 ) -> None:
     """Check the GPU, SLURM, the data and the disk, and print what a run would cost.
@@ -62,8 +64,10 @@ def checks(arguments: list[str]) -> Iterator[Check]:
             return
         plan = Forecast.model_validate_json(file.read_bytes())
 
-    unit = "GPU-hours" if plan.device == "cuda" else "hours of one core"
-    cost = f"{plan.jobs:,} jobs, about {plan.hours:,.1f} {unit} and {plan.gigabytes:,.1f} GB"
+    hours = f"{plan.core_hours:,.1f} hours of one core"
+    if plan.gpu_hours:
+        hours = f"{plan.gpu_hours:,.2f} GPU-hours on an H200, {hours}"
+    cost = f"{plan.jobs:,} jobs, about {hours} and {plan.gigabytes:,.1f} GB"
     yield Check("ok", "plan", f"scale {plan.scale}: {cost}")
     yield from (
         Check("note", "config", line.removeprefix("warning: "))
@@ -75,9 +79,13 @@ def checks(arguments: list[str]) -> Iterator[Check]:
 
 
 def gpu_checks(wanted: str, small: bool = False) -> Iterator[Check]:
-    """Compare the device with the CPU, and then run the workflow on it. `small` is for the tests."""
+    """Compare the device with the CPU, run the workflow on it, and time it. `small` is for the tests."""
     from infocurve.devices.choice import choose_device, describe, gpu_is_there
-    from infocurve.gpu_check.comparisons import compare, comparisons
+    from infocurve.gpu_check.classifiers import of_classifiers
+    from infocurve.gpu_check.comparisons import compare
+    from infocurve.gpu_check.curvature_calls import of_curvature
+    from infocurve.gpu_check.students import of_students
+    from infocurve.gpu_check.timings import timings
 
     if wanted == "cuda" and not gpu_is_there():
         yield Check("FAIL", "GPU", "there is none here. On a cluster: srun --gpus=1 infocurve doctor --gpu")
@@ -85,11 +93,15 @@ def gpu_checks(wanted: str, small: bool = False) -> Iterator[Check]:
     device = choose_device(wanted)
     yield Check("ok", "GPU", f"{describe(device)} ({_build()})")
     with tempfile.TemporaryDirectory() as folder:
-        for comparison in comparisons(Path(folder), small):
+        for comparison in *of_classifiers(small), *of_students(small), *of_curvature(Path(folder)):
             passed, text = compare(comparison, device)
             yield Check("ok" if passed else "FAIL", "GPU", text)
         targets = ["results/test/runs/spirals_relu/0/0-2/weights.parquet"] if small else ["all_figures"]
         yield _workflow([*targets, "--config", "scale=test", f"device={wanted}"], describe(device), folder)
+    try:
+        yield from (Check("note", "time", str(each)) for each in timings(device, small))
+    except RuntimeError as error:
+        yield Check("FAIL", "time", str(error).partition("\n")[0])
 
 
 def _workflow(arguments: list[str], device_name: str, folder: str) -> Check:

@@ -17,7 +17,7 @@ from infocurve.config.schema import NOISE_STUDY, AnyExperiment, Settings, Teache
 from infocurve.config.sweeps import Tree
 from infocurve.data.kinds import Images
 from infocurve.models.kinds import Pretrained
-from infocurve.training.recipe import Recipe
+from infocurve.training.recipes.recipe import Recipe
 
 Remark = tuple[str, str]  # a key, and the rest of a sentence about it
 

@@ -8,8 +8,8 @@ from infocurve.config.curvature import ClassifierCurvature, StudentCurvature
 from infocurve.data.kinds import Data, Spirals, Table, Teachers
 from infocurve.models.kinds import DenseNet, Factory, LeNet, Model, Pretrained, Student
 from infocurve.settings.base import AT_HOME, Config, File, Folder, HeldOut
-from infocurve.training.noise import LabelNoise, Level, Noise, Symmetric, as_noise
-from infocurve.training.recipe import Descent, Recipe
+from infocurve.training.recipes.noise import LabelNoise, Level, Noise, Symmetric, as_noise
+from infocurve.training.recipes.recipe import Descent, Recipe
 
 SCALES = ("test", "quick", "laptop", "paper", "published")
 NOISE_STUDY = "noise_study"
@@ -26,7 +26,7 @@ class Experiment(Config):
     """How many seeds are trained, counted from 0."""
     seeds_per_job: PositiveInt | None = None
     """How many seeds train in one job. By default a student or a plain `mlp` takes the top-level value, and
-    any other one seed. More seeds a job save start-up time."""
+    any other one seed. More seeds a job save start-up time, and a GPU trains a job's LeNets all at once."""
 
 
 class Classification(Experiment):
@@ -208,7 +208,8 @@ class Settings(Config):
     data_dir: Folder | None
     """A folder with MNIST and CIFAR. A set that is not there is downloaded."""
     device: Literal["auto", "cpu", "cuda"]
-    """Where to train. Without a GPU, `cuda` is an error."""
+    """Where to train. `auto` takes a GPU for the jobs that end sooner on one. Without a GPU, `cuda` is an
+    error."""
     jobs_per_gpu: PositiveInt
     """How many jobs may share each of this machine's GPUs."""
     seeds_per_job: PositiveInt

@@ -149,7 +149,8 @@ class Table(Source):
     kind: Literal["table"]
     path: File
     """A Parquet file, an Excel workbook, JSON or delimited text, whose cells are read as those of a log are.
-    Numbers are standardised by the training rows."""
+    Numbers are standardised by the training rows. Dates, written year first or typed in Parquet, are numbers.
+    An index that pandas saved is a feature only under `keep` or `categorical`."""
     label: str
     """The column of labels."""
     drop: list[str] = []

@@ -1,7 +1,10 @@
 """Which device a job computes on. On a cluster only the job can tell: a login node has no GPU."""
 
+import logging
+import os
 import re
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,6 +12,7 @@ import torch
 from infocurve import InputError
 from infocurve.devices.gpus import visible_gpus
 
+log = logging.getLogger(__name__)
 _INSTALL = "pip install --force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/{}"
 # This build runs on sm_50 to sm_90, with any driver from 525. Later GPUs need the default build.
 _OLDER_BUILD = f"Install the CUDA 12.6 build: {_INSTALL.format('cu126')}"
@@ -17,7 +21,7 @@ WITHOUT_CUDA = f"PyTorch {torch.__version__} is built without CUDA. {_OLDER_BUIL
 
 
 def choose_device(wanted: str) -> torch.device:
-    """Return the device for the config's `device`, ready for float32 arithmetic in full."""
+    """Return the device for the config's `device`, ready for repeatable float32 arithmetic."""
     if wanted == "cpu" or (wanted == "auto" and not gpu_is_there()):
         return torch.device("cpu")
     if fault := gpu_fault():
@@ -28,7 +32,39 @@ def choose_device(wanted: str) -> torch.device:
         )
         return torch.device("cpu")
     _turn_off_tf32()
+    if not torch.are_deterministic_algorithms_enabled():
+        ask_for_repeatable_kernels()
     return torch.device("cuda")
+
+
+def ask_for_repeatable_kernels(insist: bool = True) -> None:
+    """Make PyTorch use only deterministic kernels. Unless we `insist`, it warns where it has none.
+
+    Insisting is the default because some operations, such as attention, take their deterministic kernel only
+    then.
+    """
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS reads it when it is first used
+    torch.backends.cudnn.benchmark = False
+    torch.use_deterministic_algorithms(True, warn_only=not insist)
+    # It would cost a kernel for every new tensor.
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+
+
+def repeatably(work: Callable[[], None]) -> None:
+    """Do work on a GPU. If one of its operations has no deterministic kernel, say so and start it again."""
+    try:
+        return work()
+    except Exception as error:
+        refusal = re.search(r"(\S+) does not have a deterministic implementation", str(error))
+        if not refusal:
+            raise
+    log.warning(
+        "PyTorch has no deterministic GPU kernel for %s, so another run will give slightly other numbers.",
+        refusal[1],
+    )
+    ask_for_repeatable_kernels(insist=False)
+    warnings.filterwarnings("ignore", ".*does not have a deterministic implementation")
+    return work()
 
 
 def _turn_off_tf32() -> None:

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from infocurve import InputError
+from infocurve.devices.memory import is_out_of_memory
 from infocurve.models.kinds import Architecture
 
 
@@ -23,11 +24,9 @@ def build_classifier(model: Architecture, run: int, x: Tensor, classes: int) -> 
 def _check(module: nn.Module, x: Tensor, classes: int) -> None:
     try:
         logits = module.eval()(x)
-    except (torch.OutOfMemoryError, torch.AcceleratorError):
-        raise
     except (RuntimeError, ValueError, AssertionError) as error:
-        if "allocate memory" in str(error):
-            raise MemoryError(str(error)) from error
+        if is_out_of_memory(error) or isinstance(error, torch.AcceleratorError):
+            raise
         raise InputError(
             f"the model cannot take inputs of shape {tuple(x.shape[1:])}: {error}. For images,"
             " data.channels and data.size set that shape."

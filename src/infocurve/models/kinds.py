@@ -22,6 +22,7 @@ Shape = tuple[int, ...]
 
 class Architecture(Config):
     scales_images: ClassVar[bool] = False  # itself; or else they come standardised by the training set
+    is_static: ClassVar[bool] = False  # whether it is our own, and Python decides nothing in its passes
 
     def build(self, run: int, shape: Shape, outputs: int) -> "nn.Module":
         """Return the run's initial network, on the CPU, for inputs of this shape."""
@@ -42,6 +43,8 @@ class Architecture(Config):
 class Mlp(Architecture):
     """A fully connected network."""
 
+    is_static = True
+
     kind: Literal["mlp"]
     hidden: list[PositiveInt] = [64]
     """The widths of the hidden layers."""
@@ -59,6 +62,8 @@ class Mlp(Architecture):
 class LeNet(Architecture):
     """LeNet-5, for images."""
 
+    is_static = True
+
     kind: Literal["lenet5"]
     activation: Activation = "relu"
     """The hidden layers' activation."""
@@ -71,6 +76,8 @@ class LeNet(Architecture):
 
 class DenseNet(Architecture):
     """A DenseNet of three blocks, for images."""
+
+    is_static = True
 
     kind: Literal["densenet"]
     depth: Annotated[int, Field(ge=7)] = 40

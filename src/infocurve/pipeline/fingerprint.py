@@ -22,29 +22,27 @@ _PACKAGE = Path(__file__).parents[1]
 _ANNOTATIONS = frozenset({"annotation", "returns"})
 
 
-def fingerprint(job: object) -> str:
-    return _fingerprint(frozenset(_held(job)))
-
-
 @cache
 def sources_digest() -> str:
     """Of all the package's code, to the byte: a quick way to see that nothing was edited."""
     return digest([file_digest(file) for file in sorted(_PACKAGE.rglob("*.py")) if file.is_file()])
 
 
-def _held(value: Any) -> Iterator[Name]:
+def held_by(value: Any) -> Iterator[Name]:
+    """Yield the package's classes and functions that a value holds."""
     if isinstance(value, list | tuple | dict):
         for each in value.values() if isinstance(value, dict) else value:
-            yield from _held(each)
+            yield from held_by(each)
     elif isinstance(value, FunctionType):
         yield value.__module__, value.__qualname__.split(".")[0]
     elif _is_ours(type(value).__module__):
         yield type(value).__module__, type(value).__name__
-        yield from _held(vars(value))
+        yield from held_by(vars(value))
 
 
 @cache
-def _fingerprint(roots: frozenset[Name]) -> str:
+def fingerprint(roots: frozenset[Name]) -> str:
+    """Return a hash of these definitions, and of all that they use."""
     digests: dict[Name, str] = {}
     pending = list(roots)
     while pending:

@@ -25,7 +25,8 @@ class Forecast(Config):
     device: str
     results: Path
     jobs: int
-    hours: float
+    core_hours: float
+    gpu_hours: float
     gigabytes: float
     downloads: list[str]
     on_cluster: bool
@@ -34,12 +35,14 @@ class Forecast(Config):
 
 def forecast(requests: Requests, pending: list[jobs.Job], submissions: Iterable[Submission]) -> Forecast:
     plan, costs = requests.plan, [*map(requests.cost, pending)]
+    has_gpu = [requests.device(job) != "cpu" for job in pending]
     return Forecast(
         scale=plan.settings.scale,
         device=plan.settings.device,
         results=plan.results,
         jobs=len(pending),
-        hours=sum(cost.seconds for cost in costs) / 3600,
+        core_hours=sum(cost.seconds for cost, has in zip(costs, has_gpu, strict=True) if not has) / 3600,
+        gpu_hours=sum(cost.seconds for cost, has in zip(costs, has_gpu, strict=True) if has) / 3600,
         gigabytes=sum(cost.disk for cost in costs) / 1e9,
         downloads=[job.name for job in pending if isinstance(job, jobs.Download)],
         on_cluster=requests.on_cluster,

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -33,6 +33,10 @@ class Digests:
         """An input that has been deleted since, as shards may be, counts as what its record says it held."""
         return digest([self.of(path) or ((record := Record.of(path)) and record.content) for path in inputs])
 
+    def changed_among(self, dependencies: Mapping[str, str]) -> str | None:
+        """Return the first of these files that does not have its digest, or None if all have."""
+        return next((file for file, content in dependencies.items() if self.of(Path(file)) != content), None)
+
     def save(self) -> None:
         if self._learnt and self._memory and self._memory.parent.is_dir():
             with suppress(InputError), atomic(self._memory) as scratch:  # a read-only folder can be planned
@@ -53,9 +57,7 @@ class Digests:
         return content
 
 
-def why_stale(
-    spec: JobSpec, inputs: Files, outputs: Files, digests: Digests, user_code: str | None = None
-) -> str:
+def why_stale(spec: JobSpec, inputs: Files, outputs: Files, digests: Digests) -> str:
     """Return why the job's outputs cannot be reused. Empty if they can, or if the job has never run."""
     records = [*map(Record.of, outputs.all)]
     if not any(records) and not any(output.exists() for output in outputs.all):
@@ -70,8 +72,8 @@ def why_stale(
             return "their settings changed"
         if (record.inputs or record.identity.data) != data:
             return "their input data changed"
-        if user_code not in (record.identity.user_code, None):
-            return "your own code builds something else"
+        if changed := digests.changed_among(record.identity.dependencies):
+            return f"{changed}, which your own code used, changed"
         if digests.of(output) not in (record.content, None):
             return f"{output} is not the file that was written"
     return ""

@@ -4,7 +4,6 @@
 and every other job, is spared that time.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
@@ -18,8 +17,9 @@ from infocurve.data.dataset import Dataset
 from infocurve.data.kinds import Data, TeacherPrior
 from infocurve.models.kinds import Pretrained
 from infocurve.settings.base import Config
-from infocurve.training.blocks import ClassifierBlock, Runtime, StudentBlock
-from infocurve.training.noise import Noise
+from infocurve.training.back_ends.catalogue import BackEnd, back_ends_for
+from infocurve.training.loop.blocks import ClassifierBlock, Runtime, StudentBlock
+from infocurve.training.recipes.noise import Noise
 
 if TYPE_CHECKING:
     from infocurve.studies.figures import Plot
@@ -69,6 +69,11 @@ class Files:
 
 class Job(Config):
     prints_paths: ClassVar[bool] = False  # in its output, so that a moved file changes that
+    uses_a_device: ClassVar[bool] = False  # whether it computes with torch, and so is costly
+
+    def back_ends(self) -> list[BackEnd]:
+        """Return the back ends whose code the job may run, although it holds none of them."""
+        return []
 
     def data_digest(self, inputs: Files) -> str | None:
         """Return a digest of what the job reads from its inputs, if that is steadier than their bytes."""
@@ -109,6 +114,7 @@ class FetchModel(Job):
 
 class MakeFeatures(Job):
     kind: Literal["make_features"] = "make_features"
+    uses_a_device = True
     model: Pretrained
     source: Annotated[str, Field(exclude=True)] = ""  # the images' data set, for the planner alone
 
@@ -144,7 +150,11 @@ class WriteShards(Job):
 
 class TrainClassifiers(Job):
     kind: Literal["train_classifiers"] = "train_classifiers"
+    uses_a_device = True
     block: ClassifierBlock
+
+    def back_ends(self) -> list[BackEnd]:
+        return back_ends_for(self.block.model, self.block.recipe)
 
     def data_digest(self, inputs: Files) -> str | None:
         """A file of labels counts by the labels in it, however it was saved."""
@@ -159,22 +169,18 @@ class TrainClassifiers(Job):
         return digest([read, labels.rate, [*map(content_digest, others)]])
 
     def run(self, inputs: Files, outputs: Files, runtime: Runtime) -> None:
-        from infocurve.training.classifiers import train_classifiers
-        from infocurve.training.in_turn import train_in_turn
+        from infocurve.training.loop.classifiers import train_classifiers
 
-        def train(block: ClassifierBlock, files: Mapping[str, Path]) -> None:
-            logs = files["predictions"], files["losses"], files["weights"], files["transitions"]
-            train_classifiers(block, inputs["data"], *logs, runtime, (files["scores"], files["changes"]))
-
-        train_in_turn(self.block, outputs.each, train)
+        train_classifiers(self.block, inputs["data"], outputs.each, runtime)
 
 
 class TrainStudents(Job):
     kind: Literal["train_students"] = "train_students"
+    uses_a_device = True
     block: StudentBlock
 
     def run(self, inputs: Files, outputs: Files, runtime: Runtime) -> None:
-        from infocurve.training.students import train_students
+        from infocurve.training.loop.students import train_students
 
         train_students(self.block, outputs["losses"], outputs["weights"], runtime)
 
@@ -219,6 +225,7 @@ class WriteAudit(Job):
 
 class ExtractClassifierCurvature(Job):
     kind: Literal["extract_classifier_curvature"] = "extract_classifier_curvature"
+    uses_a_device = True
     block: ClassifierBlock
     curvature: ClassifierCurvature
 
@@ -232,6 +239,7 @@ class ExtractClassifierCurvature(Job):
 
 class ExtractTestError(Job):
     kind: Literal["extract_test_error"] = "extract_test_error"
+    uses_a_device = True
     block: StudentBlock
     exact_run: int | None = None  # from this run's shards; or else for all, from the orthogonal array
     steps: int | None = None
@@ -248,6 +256,7 @@ class ExtractTestError(Job):
 
 class ExtractStudentCurvature(Job):
     kind: Literal["extract_student_curvature"] = "extract_student_curvature"
+    uses_a_device = True
     block: StudentBlock
     curvature: StudentCurvature
 
@@ -277,12 +286,13 @@ class JoinExperiments(Job):
     """At scale `published`, the experiments have been described already."""
 
     kind: Literal["join_experiments"] = "join_experiments"
+    converged_below: dict[str, float | None]  # which the config may change without training
 
     def run(self, inputs: Files, outputs: Files, runtime: Runtime) -> None:
-        from infocurve.storage.parquet import concatenate
-        from infocurve.studies.experiments import EXPERIMENTS
+        from infocurve.storage.parquet import write_table
+        from infocurve.studies.experiments import join_experiments
 
-        concatenate(inputs.all, outputs["experiments"], EXPERIMENTS)
+        write_table(join_experiments(inputs.all, self.converged_below), outputs["experiments"])
 
 
 class Publish(Job):

@@ -1,5 +1,6 @@
 """What a job costs, summed over its attempts."""
 
+import os
 import platform
 import re
 import threading
@@ -8,19 +9,29 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
+
 _NOTE_SECONDS = 20  # the most that goes uncounted when a job is killed
+
+
+def cpu_seconds() -> float:
+    """Return the CPU time of this process and of its forks, whether or not they have ended."""
+    seconds = sum(os.times()[:4])
+    with suppress(psutil.Error):
+        seconds += sum(sum(child.cpu_times()[:4]) for child in psutil.Process().children())
+    return seconds
 
 
 @contextmanager
 def metered(folder: Path) -> Iterator[None]:
     """Keep this attempt's CPU time noted in `folder`."""
-    file, started, done = folder / f".attempt-{time.time_ns()}", time.process_time(), threading.Event()
+    file, started, done = folder / f".attempt-{time.time_ns()}", cpu_seconds(), threading.Event()
 
     def keep_noting() -> None:
         while True:
             is_last = done.wait(_NOTE_SECONDS)
             with suppress(OSError):
-                file.write_text(str(time.process_time() - started))
+                file.write_text(str(cpu_seconds() - started))
             if is_last:
                 return
 

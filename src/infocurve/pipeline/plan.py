@@ -17,24 +17,17 @@ from infocurve.models.kinds import Model, Pretrained
 from infocurve.pipeline import jobs
 from infocurve.pipeline.location import workflow_folder
 from infocurve.settings.user_code import check_reference
+from infocurve.storage.blocks import seeds
 from infocurve.storage.digests import content_digest, digest
 from infocurve.storage.records import Record
-from infocurve.training.blocks import ClassifierBlock, StudentBlock, back_ends
-from infocurve.training.noise import Matrix, Noise, Symmetric
+from infocurve.training.back_ends.catalogue import back_ends_for
+from infocurve.training.loop.blocks import ClassifierBlock, StudentBlock
+from infocurve.training.recipes.noise import Matrix, Noise, Symmetric
 
 # A group of experiments is aggregated into one folder. Each experiment is also a group, as is each sweep.
 GROUPS = {"": "all_figures", "controls/": "report"}
 
 Given = TypeVar("Given")
-
-
-def seeds(block: str) -> range:
-    """
-    >>> seeds("100-119")
-    range(100, 120)
-    """
-    first, last = map(int, block.split("-"))
-    return range(first, last + 1)
 
 
 def _by_numbers(path: str) -> list[str | int]:
@@ -185,7 +178,7 @@ class Plan:
 
     def pieces(self, name: str, table: str) -> list[str]:
         """Return the files of one experiment's `table`, under its folder in runs/."""
-        folders = self._folders(name) if table in self.tables(name) else []
+        folders = self.folders(name) if table in self.tables(name) else []
         if table != "exact_steps":
             return [f"{folder}/{table}.parquet" for folder in folders]
         exact = (
@@ -221,7 +214,7 @@ class Plan:
         """Those of the first block at the last level of noise."""
         if "audits" not in self.tables(name):
             raise InputError(f"an audit needs config key experiments.{name}.audit: true.")
-        first_blocks = [folder for folder in self._folders(name) if "/0-" in folder]
+        first_blocks = [folder for folder in self.folders(name) if "/0-" in folder]
         return self.results / "runs" / name / first_blocks[-1] / "scores.parquet"
 
     def write_audit(self) -> jobs.WriteAudit:
@@ -240,7 +233,6 @@ class Plan:
             recipe=experiment.training,
             noise=self._noise(name, noise),
             snapshots=experiment.curvature.steps if experiment.curvature else 1,
-            back_ends=back_ends(self.trained_model(name), experiment.training),
             audit=experiment.audit,
         )
 
@@ -282,7 +274,7 @@ class Plan:
 
     def describe_experiments(self, group: str, published: LoadedConfig) -> jobs.Job:
         if any(map(self.is_shipped, self.members(group))):
-            return jobs.JoinExperiments()
+            return jobs.JoinExperiments(converged_below=self.aggregate_plane(group).converged_below)
         entries = [
             Entry(
                 name=name,
@@ -317,11 +309,17 @@ class Plan:
         exact = ["exact_steps"] if name == self.settings.shards.experiment else []
         return {"losses", "array_steps", *exact, *(["eigenvalues", "entropies"] if curvature else [])}
 
-    def _folders(self, name: str) -> Iterator[str]:
+    def _stacks(self, name: str) -> bool:
+        """Return whether its seeds train together on a CPU. A block's name must not depend on the device."""
+        if name in self.students:
+            return True
+        able = back_ends_for(self.trained_model(name), self.classifiers[name].training)
+        return any(each.stacks and "cpu" in each.speeds for each in able)
+
+    def folders(self, name: str) -> Iterator[str]:
         """Block b holds seeds [bS, (b + 1)S) and is named by them, so more seeds leave full blocks alone."""
         experiment = self.config.experiments[name]
-        alone = name in self.classifiers and self.classifier_block(name, "0", "0-0").trains_alone
-        size = experiment.seeds_per_job or (1 if alone else self.settings.seeds_per_job)
+        size = experiment.seeds_per_job or (self.settings.seeds_per_job if self._stacks(name) else 1)
         levels = (
             [f"{folder}/" for folder in experiment.levels] if isinstance(experiment, Classification) else [""]
         )

@@ -1,41 +1,58 @@
 """A user's model, loss and transforms, known by what they build.
 
 Code can take a value from anywhere: a variable, a database, whichever file is newest. So it is built, from a
-fixed seed, and the result is hashed. The planner has another process do that, and so needs no torch.
+fixed seed, and the result is hashed. The planner has another process do that, and so needs no torch. Each
+build has a fork to itself, so that it leaves no marks in the user's globals.
 """
 
 import json
 import os
+import random
 import re
 import subprocess
 import sys
 import tempfile
 import traceback
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from infocurve import InputError
+from infocurve.devices.fork import Crashed, in_a_fork
 from infocurve.models.kinds import Factory, Model
+from infocurve.models.size import Network
 from infocurve.pipeline.jobs import Files, Job, TrainClassifiers
 from infocurve.pipeline.one_thread import ONE_THREAD
-from infocurve.pipeline.sizes import Network
 from infocurve.settings import user_code
 from infocurve.settings.base import Config
-from infocurve.storage.digests import digest
-from infocurve.training.losses import OwnLoss
-from infocurve.training.recipe import Recipe
+from infocurve.storage.digests import content_digest, digest
+from infocurve.training.recipes.losses import OwnLoss
+from infocurve.training.recipes.recipe import Recipe
 
 _REFERENCE = re.compile(r'"(?:kind|lr_lambda|scale_fn)":"([\w.]+:\w+)"|[\[,]"([\w.]+:\w+)"(?=[],])')
 
 
 class Observation(Config):
+    """What a probe found."""
+
     digest: str = ""
     network: Network | None = None  # of a user's model
+    sources: dict[str, str] = {}  # the files of the user's modules, with their digests
     error: str = ""
 
 
+@dataclass(frozen=True)
+class _Build:
+    facts: dict[str, str]
+    modules: dict[str, str]  # a digest of each one's source
+    sources: dict[str, str]
+    network: Network | None
+
+
 class Probe(Config):
+    """A trial of one job's model and recipe."""
+
     model: Model
     recipe: Recipe
     data: Path | None  # without the data set, a model can be imported but not built
@@ -59,95 +76,130 @@ class Probe(Config):
     def has_user_code(self) -> bool:
         return isinstance(self.model, Factory) or bool(_REFERENCE.search(self.recipe.model_dump_json()))
 
-    def observe(self) -> Observation:
+    def observe(self, expected: str | None = "") -> Observation:
+        """Build the user's code, and return its digest. With `expected=None`, only look for mistakes.
+
+        What differs between two builds, such as the time of day, is no part of it. The second build is spared
+        if the first has the `expected` digest.
+        """
+        _load_torch()
+        try:
+            first = in_a_fork(self._build_and_explain)
+            facts = first.facts
+            if facts and expected not in (None, digest([facts, first.modules])):
+                second = in_a_fork(self._build_and_explain)
+                facts = {name: fact for name, fact in facts.items() if second.facts.get(name) == fact}
+        except Crashed as error:
+            raise InputError("building your model or your loss ended its process.") from error
+        return Observation(
+            digest=digest([facts, first.modules]), network=first.network, sources=first.sources
+        )
+
+    def _build_and_explain(self) -> _Build:
+        try:
+            facts, network = self._build()
+        except InputError:
+            raise
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            own = [
+                each for each in frames if each.filename in user_code.SOURCE_FILES or each.name == "<module>"
+            ]
+            place = (own or frames)[-1]
+            raise InputError(
+                f"{place.filename}, line {place.lineno}: {type(error).__name__}: {error}"
+            ) from error
+        sources = {file: str(content_digest(Path(file))) for file in user_code.SOURCE_FILES}
+        return _Build(facts, user_code.SOURCES, sources, network)
+
+    def _build(self) -> tuple[dict[str, str], Network | None]:
         import torch
 
         from infocurve.data.dataset import Dataset, standardised
+        from infocurve.devices.generators import side_draws
         from infocurve.models.build import build_classifier
-        from infocurve.models.description import behaviour, describe
-        from infocurve.pipeline.sizes import measure
-        from infocurve.training.trial import try_recipe
+        from infocurve.models.size import measure
+        from infocurve.objects.description import describe
+        from infocurve.training.user_code.behaviour import behaviour
+        from infocurve.training.user_code.trial import try_recipe
 
         if self.data is None or not self.has_user_code:
             if isinstance(self.model, Factory):
                 user_code.resolve(self.model.kind)
             try_recipe(self.recipe)
-            return Observation()
+            return {}, None
 
+        _make_builds_alike()
         dataset = Dataset.load(self.data)
         x = torch.from_numpy(standardised(dataset.x_train[:4], self._scaling(dataset.images)))
-
-        def build() -> tuple[dict[str, str], Network | None]:
-            module, network = build_classifier(self.model, 0, x, dataset.classes), None
-            facts = {}
+        facts, network = {}, None
+        with side_draws(seed=0):
+            module = build_classifier(self.model, 0, x, dataset.classes)
             if isinstance(self.model, Factory):
-                facts, network = describe(module, "model"), measure(module, x)
+                facts, network = describe({"model": module}), measure(module, x)
+            weights = {id(parameter): name for name, parameter in module.named_parameters()}
             for number, run in enumerate(range(*self.runs)):
                 parts = try_recipe(self.recipe, module, x, dataset.classes, len(dataset.y_train), run)
-                facts |= describe(parts, f"recipe {number}")
+                facts |= {f"{number} {path}": fact for path, fact in describe(parts, weights).items()}
                 if not parts.get("depends_on_run"):
                     break
             if isinstance(self.model, Factory):
                 facts |= behaviour(module, x)
-            return facts, network
-
-        # What differs between two builds, such as the time of day, is no part of the model.
-        (first, network), (second, _) = build(), build()
-        steady = {name: fact for name, fact in first.items() if second.get(name) == fact}
-        return Observation(digest=digest([steady, user_code.SOURCES]), network=network)
+        return facts, network
 
     def _scaling(self, images: bool) -> tuple[list[float], list[float]] | None:
         return ([128.0], [64.0]) if images and not self.model.scales_images else None
 
 
-def observe_apart(probes: Iterable[Probe]) -> list[Observation]:
-    """Observe each probe in a process of its own, as its job will. Raise the first one's error."""
-    if not (lines := [probe.model_dump_json() for probe in probes]):
+def _load_torch() -> None:
+    """Import what every build needs, so that no fork has to."""
+    import torch
+
+    from infocurve.objects import description  # noqa: F401
+    from infocurve.training.user_code import trial  # noqa: F401
+
+    torch.optim.SGD([torch.zeros(1)])  # which loads most of itself on first use
+
+
+def _make_builds_alike() -> None:
+    """Fix what would differ between processes, in a fork that ends after its build."""
+    import torch
+
+    torch.utils.hooks.RemovableHandle.next_id = 10**6
+    # An unseeded generator of NumPy's would hide whatever its draws are added to.
+    random._urandom = random.Random(0).randbytes  # type: ignore[attr-defined]
+
+
+def observe_apart(questions: Iterable[tuple[Probe, str | None]]) -> list[Observation]:
+    """Observe each probe, with what is `expected` of it, in another process. Raise the first one's error."""
+    lines = [json.dumps([probe.model_dump(mode="json"), expected]) for probe, expected in questions]
+    if not lines:
         return []
     distinct = list(dict.fromkeys(lines))
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "probes").write_text(json.dumps(distinct), encoding="utf-8")
-        environment = os.environ | ONE_THREAD
+        Path(folder, "probes").write_text("\n".join(distinct), encoding="utf-8")
         command = [sys.executable, "-P", "-m", __name__, folder]
-        done = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
+        done = subprocess.run(
+            command, env=os.environ | ONE_THREAD, capture_output=True, text=True, errors="replace"
+        )
         found = {}
         for number, line in enumerate(distinct):
             if not (file := Path(folder, str(number))).exists():
-                raise InputError(f"building your model ended its process. {done.stderr[-1000:]}")
+                raise InputError(f"PyTorch cannot be started. {done.stderr[-1000:]}")
             found[line] = Observation.model_validate_json(file.read_bytes())
             if found[line].error:
                 raise InputError(found[line].error)
     return [found[line] for line in lines]
 
 
-def _observed(probe: Probe) -> Observation:
-    try:
-        return probe.observe()
-    except InputError as error:
-        return Observation(error=str(error))
-    except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        files = {getattr(sys.modules.get(name), "__file__", None) for name in user_code.SOURCES}
-        own = [each for each in frames if each.filename in files or each.name == "<module>"] or frames
-        return Observation(
-            error=f"{own[-1].filename}, line {own[-1].lineno}: {type(error).__name__}: {error}"
-        )
-
-
 def _observe_each(folder: Path) -> None:
-    import torch
-
-    from infocurve.training import trial  # noqa: F401
-
-    torch.optim.SGD([torch.zeros(1)])  # which loads most of itself on first use
-    for number, line in enumerate(json.loads((folder / "probes").read_bytes())):
-        if not os.fork():
-            try:
-                found = _observed(Probe.model_validate_json(line))
-                (folder / str(number)).write_text(found.model_dump_json(), encoding="utf-8")
-            finally:
-                os._exit(0)
-        os.wait()
+    for number, line in enumerate((folder / "probes").read_text("utf-8").splitlines()):
+        settings, expected = json.loads(line)
+        try:
+            found = Probe.model_validate(settings).observe(expected)
+        except InputError as error:
+            found = Observation(error=str(error))
+        (folder / str(number)).write_text(found.model_dump_json(), encoding="utf-8")
 
 
 if __name__ == "__main__":

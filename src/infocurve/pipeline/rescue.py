@@ -20,7 +20,10 @@ def rescue(outputs: Files, results_dir: Path, aside: Path, digests: Digests) -> 
     # A whole job's results that were copied without the store go back into it.
     is_whole = len(present) == len(outputs.all) and len(set(keys.values())) == 1
     if is_whole and (key := next(iter(keys.values()))) and not store.manifest(key):
-        store.add(key, present, Manifest(contents=contents, result=str(outputs.all[0])), link)
+        record = Record.of(outputs.all[0])
+        dependencies = record.identity.dependencies if record else {}
+        manifest = Manifest(contents=contents, result=str(outputs.all[0]), dependencies=dependencies)
+        store.add(key, present, manifest, link)
 
     unknown = [
         path

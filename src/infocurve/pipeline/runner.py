@@ -9,27 +9,28 @@ import signal
 import sys
 import time
 import warnings
-from contextlib import nullcontext
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from infocurve import InputError
+from infocurve.devices.fork import Crashed, in_a_fork
 from infocurve.devices.gpus import turn_on_a_gpu
+from infocurve.devices.memory import is_out_of_memory
 from infocurve.pipeline import meter
+from infocurve.pipeline.attempt import Attempt, Spoilt
 from infocurve.pipeline.call import FORCED, Call
-from infocurve.pipeline.fingerprint import fingerprint, sources_digest
-from infocurve.pipeline.freshness import Digests
 from infocurve.pipeline.jobs import Files
-from infocurve.pipeline.probe import Probe
+from infocurve.pipeline.shared_cache import SharedCache
 from infocurve.pipeline.spec import JobSpec, files_of
 from infocurve.storage.atomic import remove_leftovers
-from infocurve.storage.digests import content_digest
 from infocurve.storage.records import Identity, Record
-from infocurve.storage.store import STORE, Manifest, Store, copy, place
-from infocurve.training.blocks import Runtime
+from infocurve.storage.store import STORE, Manifest, Store, place, remove
+from infocurve.training.loop.blocks import Runtime
 
 log = logging.getLogger("infocurve")
 _BYTES_PER_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+_COMPUTED = "Finished"
 
 
 def run_call(call: Call) -> int:
@@ -37,9 +38,9 @@ def run_call(call: Call) -> int:
     # Importing torch makes a million lasting objects. Searching them for garbage takes a second a job.
     gc.set_threshold(200_000)
     _start_log(call.log)
-    runtime = Runtime(call.device or "cpu", call.checkpoint_seconds, workers=call.workers)
     try:
-        with nullcontext() if runtime.device == "cpu" else turn_on_a_gpu(call.jobs_per_gpu):
+        with _device_for(call) as device:
+            runtime = Runtime(device, call.checkpoint_seconds, "", call.workers, call.jobs_per_gpu)
             started, spec = time.monotonic(), JobSpec.model_validate_json(call.spec)
             outputs = files_of(call.outputs)
             outcome = run_job(spec, files_of(call.inputs), outputs, runtime, _is_forced(outputs))
@@ -52,16 +53,41 @@ def run_call(call: Call) -> int:
             log.info("", exc_info=True)
         log.error("%s", _cause(error))
         return 1
-    usage = resource.getrusage(resource.RUSAGE_SELF)
+    peak = max(
+        resource.getrusage(whose).ru_maxrss for whose in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
+    )
     log.info(
         "%s in %.1f s, with %.1f s of CPU and %.0f MiB at the peak.",
         outcome,
         time.monotonic() - started,
-        usage.ru_utime + usage.ru_stime,
-        usage.ru_maxrss * _BYTES_PER_RSS_UNIT / 2**20,
+        meter.cpu_seconds(),
+        peak * _BYTES_PER_RSS_UNIT / 2**20,
     )
     gc.freeze()
     return 0
+
+
+@contextmanager
+def _device_for(call: Call) -> Iterator[str]:
+    """Yield "cpu", or else "cuda" during the job's turn on a GPU."""
+    if call.device in (None, "cpu"):
+        yield "cpu"
+        return
+    from infocurve.devices.choice import choose_device
+
+    with turn_on_a_gpu(call.jobs_per_gpu):
+        # In a fork: a bad driver can crash, and a process that has started CUDA cannot fork a seed.
+        try:
+            device = in_a_fork(lambda: choose_device(str(call.device)).type)
+        except Crashed:
+            if call.device == "cuda":
+                raise InputError("device is cuda, but PyTorch crashed on the GPU. Try nvidia-smi.") from None
+            log.warning("running on the CPU, since PyTorch crashed on the GPU. Try nvidia-smi.")
+            device = "cpu"
+        if device != "cpu":
+            yield device
+            return
+    yield "cpu"
 
 
 def _is_forced(outputs: Files) -> bool:
@@ -73,12 +99,12 @@ def _cause(error: Exception) -> str:
     said = str(error).partition("\n")[0]
     if isinstance(error, InputError):
         return str(error)
-    if "CUDA" in said and "out of memory" in said:
+    if is_out_of_memory(error) and "CUDA" in said:
         return (
-            "the GPU ran out of memory. Lower training.batch_size, curvature.batch_size, seeds_per_job or"
+            "the GPU ran out of memory. Lower training.batch_size, curvature.batch_size or"
             f" jobs_per_gpu. ({said})"
         )
-    if isinstance(error, MemoryError) or "can't allocate memory" in said:
+    if is_out_of_memory(error):
         return (
             "the job ran out of memory. Lower training.batch_size, curvature.batch_size or seeds_per_job, or"
             f" run fewer jobs at a time. ({said})"
@@ -88,93 +114,75 @@ def _cause(error: Exception) -> str:
 
 def run_job(spec: JobSpec, inputs: Files, outputs: Files, runtime: Runtime, forced: bool = False) -> str:
     """Make the outputs and their records, and say where they came from. A `forced` job always computes."""
-    job, digests = spec.job, Digests()
-    given, probe = digests.of_inputs(inputs.all), Probe.of(job, inputs)
-    identity = Identity(
-        settings=spec.settings,
-        code=spec.code if spec.sources == sources_digest() else fingerprint(job),
-        data=job.data_digest(inputs) or given,
-        user_code=probe.observe().digest if probe and probe.has_user_code else "",
-    )
-
-    def compute(into: Files) -> dict[str, str]:
-        from infocurve.storage.parquet import written_by
-
-        for output in into.all:
-            remove_leftovers(output)
-        with written_by(job.model_dump(mode="json") | {"code": identity.code, "identity": identity.key}):
-            job.run(inputs, into, replace(runtime, identity=identity.key))
-        if digests.of_inputs(inputs.all) != given:
-            raise InputError(
-                f"an input of {outputs.all[0]} changed while it was read. Run the command again."
-            )
-        return {
-            name: str(content_digest(path)) for name, path in zip(outputs.in_store, into.all, strict=True)
-        }
-
+    attempt, names = Attempt(spec, inputs), outputs.in_store
     if not spec.stored:
-        outcome, contents = "Finished", compute(outputs)
-    else:
-        store, key, names = Store(spec.results_dir / STORE), identity.key, outputs.in_store
-        cache = _Cache(store, key, runtime) if spec.shared and os.environ.get(_Cache.VARIABLE) else None
-        with store.locked(key):
-            if not forced and (manifest := store.find(key, names)):
-                outcome = "Taken from the store"
-            elif not forced and cache and (manifest := cache.fetch(names)):
-                outcome = "Taken from the cache"
-            else:
-                outcome, folder = "Finished", store.unfinished(key)
-                folder.mkdir(parents=True, exist_ok=True)
-                with meter.metered(folder):
-                    made = compute(outputs.inside(folder))
-                seconds = meter.attempts(folder)
-                manifest = Manifest(
-                    contents=made,
-                    result=str(outputs.all[0]),
-                    processor=meter.processor(),
-                    cpu_seconds=sum(seconds),
-                    attempts=len(seconds),
-                )
-                store.commit(key, folder, manifest)
-            for name, output in names.items():
-                remove_leftovers(output)
-                place(store.folder / key / name, output)
-        contents = manifest.contents
-    for name, output in outputs.in_store.items():
-        Record(identity=identity, inputs=given, content=contents[name]).write(output)
-    if spec.stored and cache and manifest and outcome == "Finished":
-        cache.share(manifest)
+        contents = dict(zip(names, attempt.compute(outputs, runtime), strict=True))
+        _write_records(attempt, attempt.identity, names, contents)
+        return _COMPUTED
+
+    store = Store(spec.results_dir / STORE)
+    cache = SharedCache.if_named(store, runtime.device) if spec.shared else None
+    with store.locked(attempt.identity.key):
+        found = None if forced else _look_up(attempt, store, cache, names)
+        outcome, manifest = found or (_COMPUTED, _compute(attempt, store, outputs, runtime))
+        identity = attempt.identity.model_copy(update={"dependencies": manifest.dependencies})
+        for name, output in names.items():
+            remove_leftovers(output)
+            place(store.folder / identity.key / name, output)
+    _write_records(attempt, identity, names, manifest.contents)
+    if cache and outcome == _COMPUTED:
+        cache.share(identity.key, manifest)
     return outcome
 
 
-class _Cache:
-    """A second store, shared between checkouts. Whatever goes wrong with it costs a warning and no result."""
+def _look_up(
+    attempt: Attempt, store: Store, cache: SharedCache | None, names: dict[str, Path]
+) -> tuple[str, Manifest] | None:
+    """Return where the job's results were found, and their manifest. They are then in the store."""
 
-    VARIABLE = "SNAKEMAKE_OUTPUT_CACHE"
+    def keys_in(searched: Store) -> list[str]:
+        known = searched.dependencies_of(attempt.identity.key) if attempt.identity.user_code else []
+        holding = [each for each in [{}, *known] if not attempt.digests.changed_among(each)]
+        return [attempt.identity.model_copy(update={"dependencies": each}).key for each in holding]
 
-    def __init__(self, own: Store, key: str, runtime: Runtime) -> None:
-        device = runtime.device
-        if device != "cpu":
-            from infocurve.devices.choice import choose_device
+    for key in keys_in(store):
+        if manifest := store.find(key, names):
+            return "Taken from the store", manifest
+    if cache:
+        for key in keys_in(cache.store):
+            if manifest := cache.fetch(key, names):
+                return "Taken from the cache", manifest
+    return None
 
-            device = choose_device(device).type
-        self._own, self._key = own, key
-        self._shared, self._shared_key = Store(Path(os.environ[self.VARIABLE])), f"{key}-{device}"
 
-    def fetch(self, names: dict[str, Path]) -> Manifest | None:
-        if manifest := self._shared.find(self._shared_key, names):
-            entry = self._shared.folder / self._shared_key
-            self._own.add(self._key, {name: entry / name for name in names}, manifest, copy)
-        return manifest
+def _compute(attempt: Attempt, store: Store, outputs: Files, runtime: Runtime) -> Manifest:
+    """Do the job's work, or what is left of it, and put the results into the store."""
+    folder = store.unfinished(attempt.identity.key)
+    attempt.resume_in(folder)
+    try:
+        with meter.metered(folder):
+            contents = attempt.compute(outputs.inside(folder), runtime)
+    except Spoilt:
+        remove(folder)
+        raise
+    identity, seconds = attempt.whole_identity(), meter.attempts(folder)
+    manifest = Manifest(
+        contents=dict(zip(outputs.in_store, contents, strict=True)),
+        result=str(outputs.all[0]),
+        processor=meter.processor(),
+        cpu_seconds=sum(seconds),
+        attempts=len(seconds),
+        dependencies=identity.dependencies,
+    )
+    store.commit(identity.key, folder, manifest)
+    return manifest
 
-    def share(self, manifest: Manifest) -> None:
-        files = {name: self._own.folder / self._key / name for name in manifest.contents}
-        try:
-            if not self._shared.find(self._shared_key, files):
-                self._shared.add(self._shared_key, files, manifest, copy)
-        except InputError as error:
-            cause = getattr(error.__cause__, "strerror", error)
-            log.warning("results are not being shared through the cache %s: %s.", self._shared.folder, cause)
+
+def _write_records(
+    attempt: Attempt, identity: Identity, names: dict[str, Path], contents: dict[str, str]
+) -> None:
+    for name, output in names.items():
+        Record(identity=identity, inputs=attempt.input_digest, content=contents[name]).write(output)
 
 
 def _start_log(path: str) -> None:

@@ -4,8 +4,9 @@ import json
 from pathlib import Path
 from typing import Self
 
-from infocurve.pipeline.fingerprint import fingerprint, sources_digest
+from infocurve.pipeline.fingerprint import sources_digest
 from infocurve.pipeline.jobs import AnyJob, Files
+from infocurve.pipeline.lock import code_identity
 from infocurve.settings.base import Config
 from infocurve.storage.digests import digest
 
@@ -24,7 +25,7 @@ class JobSpec(Config):
         return cls.model_construct(
             job=job,
             settings=_settings_digest(job),
-            code=fingerprint(job),
+            code=code_identity(job),
             sources=sources_digest(),
             results_dir=results_dir,
             stored=stored,

@@ -5,7 +5,7 @@ from typing import Any
 from infocurve.config.load import load
 from infocurve.pipeline.location import workflow_folder
 from infocurve.pipeline.plan import Plan
-from infocurve.training.blocks import ClassifierBlock, StudentBlock
+from infocurve.training.loop.blocks import ClassifierBlock, StudentBlock
 
 NAME = "standalone"
 

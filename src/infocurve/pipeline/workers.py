@@ -1,8 +1,9 @@
 """Jobs forked from a process that has imported the libraries already.
 
 Importing torch, pandas and matplotlib takes longer than most jobs' own work. So a local run keeps two idle
-processes, one with torch and one without, and a job's script hands its call to one of them. A job
-on a GPU, on several threads or in another environment is run by its script, as on a cluster.
+processes, one with torch and one without, and a job's script hands its call to one of them. Neither starts
+CUDA, so each fork can. A job on several threads or in another environment is run by its script, as on a
+cluster.
 """
 
 import atexit
@@ -27,6 +28,7 @@ from infocurve.pipeline.fingerprint import sources_digest
 from infocurve.pipeline.one_thread import ONE_THREAD
 
 _FOLDER, _PYTHON = "INFOCURVE_WORKERS", "INFOCURVE_WORKERS_PYTHON"
+_HANDED_BACK = 255  # in place of an exit status
 
 
 def run_script(snakemake: Any) -> int:
@@ -36,13 +38,14 @@ def run_script(snakemake: Any) -> int:
     if (
         os.environ.get(_PYTHON) == sys.executable
         and snakemake.threads == 1
-        and call.device in (None, "cpu")  # CUDA does not survive a fork
-        and spec["job"]["kind"] not in ("download", "fetch_model")  # nor does macOS's search for a proxy
+        and spec["job"]["kind"] not in ("download", "fetch_model")  # a fork breaks macOS's proxy search
         and spec["sources"] == sources_digest()
     ):
         with socket.socket(socket.AF_UNIX) as connection:
             if not connection.connect_ex(f"{os.environ[_FOLDER]}/{'torch' if call.device else 'tables'}"):
-                return _hand_over(call, connection)
+                status = _hand_over(call, connection)
+                if status != _HANDED_BACK:
+                    return status
     from infocurve.pipeline.runner import run_call
 
     return run_call(call)
@@ -51,9 +54,12 @@ def run_script(snakemake: Any) -> int:
 def _hand_over(call: Call, connection: socket.socket) -> int:
     socket.send_fds(connection, [b"."], [sys.stdout.fileno(), sys.stderr.fileno()])
     connection.sendall(json.dumps([asdict(call), dict(os.environ)]).encode() + b"\n")
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal sends it to the worker too
-    signal.signal(signal.SIGTERM, lambda *_: connection.send(b"T"))
-    if status := connection.recv(1):
+    on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal sends it to the worker too
+    on_termination = signal.signal(signal.SIGTERM, lambda *_: connection.send(b"T"))
+    status = connection.recv(1)
+    signal.signal(signal.SIGINT, on_interrupt)
+    signal.signal(signal.SIGTERM, on_termination)
+    if status:
         return status[0]
     with Path(call.log).open("a", encoding="utf-8") as log:
         print("error: a job was killed, or crashed. The usual cause is too little memory.", file=log)
@@ -90,15 +96,17 @@ def _preload_tables() -> None:
 
 
 def _preload_torch() -> None:
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # or an import that asks for a GPU would start CUDA
     import numba
     import pandas  # noqa: F401
     import torch
 
-    from infocurve.training import classifiers  # noqa: F401
+    from infocurve.training.loop import classifiers  # noqa: F401
 
     # Both load most of themselves on first use.
     torch.optim.SGD([torch.zeros(1)])
     numba.njit(lambda: 0)()
+    del os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"]
 
 
 _PRELOADS: dict[str, Callable[[], None]] = {"tables": _preload_tables, "torch": _preload_torch}
@@ -149,6 +157,9 @@ def _work(connection: socket.socket) -> None:
     for stream, descriptor in enumerate(socket.recv_fds(connection, 1, 2)[1], 1):
         os.dup2(descriptor, stream)
     call, environment = json.loads(connection.makefile("rb").readline())
+    if call["device"] not in (None, "cpu") and sys.modules["torch"].cuda._is_in_bad_fork():
+        connection.send(bytes([_HANDED_BACK]))  # some library has started CUDA after all
+        return
     os.environ.update(environment)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     np.random.seed()  # noqa: NPY002 (or a user's unseeded draws would be the same in every job)
@@ -162,7 +173,7 @@ def _work(connection: socket.socket) -> None:
     threading.Thread(target=follow_the_script, daemon=True).start()
     status = run_call(Call(**call))
     sys.stdout.flush()
-    connection.send(bytes([status % 256]))
+    connection.send(bytes([status % _HANDED_BACK]))
 
 
 if __name__ == "__main__":

@@ -10,20 +10,23 @@ from infocurve.storage.digests import digest
 
 
 class Identity(BaseModel, frozen=True):
-    """Digests of all that decides a job's output. No path and no time is among it."""
+    """Digests of all that decides a job's output. No time is among them."""
 
     settings: str
     code: str
     data: str
     user_code: str = ""  # what the user's own model, loss and transforms build
+    dependencies: dict[str, str] = {}  # the files that they imported or read only while they trained
 
     @property
     def key(self) -> str:
-        return digest(self.model_dump())
+        """The name of its entry in the store. Identities that differ only in dependencies begin alike."""
+        start = digest(self.model_dump(exclude={"dependencies"}))
+        return f"{start}-{digest(self.dependencies)}" if self.dependencies else start
 
 
 class Record(BaseModel, frozen=True):
-    format_version: int = 2
+    format_version: int = 3
     identity: Identity
     content: str
     inputs: str = ""  # their bytes, where the identity's `data` is of what was read from them

@@ -24,12 +24,13 @@ _MANIFEST = ".entry.json"
 class Manifest(BaseModel, frozen=True):
     """What an entry holds, and what it cost."""
 
-    format_version: int = 1
+    format_version: int = 2
     contents: dict[str, str]  # a digest for each of the entry's files
     result: str  # the first of the job's outputs, for people
     processor: str = ""
     cpu_seconds: float = 0
     attempts: int = 0
+    dependencies: dict[str, str] = {}  # as in its identity
 
 
 def copy(source: Path, target: Path) -> None:
@@ -90,6 +91,11 @@ class Store:
                 if all(content_digest(self.folder / key / name) == manifest.contents[name] for name in names):
                     return manifest
         return None
+
+    def dependencies_of(self, key: str) -> list[dict[str, str]]:
+        """Return the dependencies of each entry whose identity is this one, but for them."""
+        manifests = (self.manifest(entry.name) for entry in sorted(self.folder.glob(f"{key}-*")))
+        return [each.dependencies for each in manifests if each and each.dependencies]
 
     def unfinished(self, key: str) -> Path:
         """Return the folder in which a job writes, and in which its next attempt finds its checkpoint."""

@@ -22,7 +22,7 @@ from infocurve.logs.top_classes import TopClasses
 from infocurve.stopping.watch import NoiseWatch, label_wave
 from infocurve.storage.parquet import open_table, provenance_of, read_table, write_table
 from infocurve.storage.schemas import AUDITS
-from infocurve.training.noise import Noise
+from infocurve.training.recipes.noise import Noise
 
 
 @dataclass(frozen=True)

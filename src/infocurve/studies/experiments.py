@@ -3,7 +3,7 @@
 import json
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,8 @@ from infocurve.data.sources import PUBLISHED_SIZES
 from infocurve.data.split import fitted_examples
 from infocurve.models.kinds import DenseNet
 from infocurve.plane.coordinates import small_sample_warning
-from infocurve.training.noise import AtRate
+from infocurve.storage.parquet import gather
+from infocurve.training.recipes.noise import AtRate
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +42,13 @@ _COLUMNS = {
     pa.int32(): "published_runs",
 }
 EXPERIMENTS = pa.schema([(name, kind) for kind, names in _COLUMNS.items() for name in names.split()])
+
+
+def join_experiments(lists: Iterable[Path], converged_below: Mapping[str, float | None]) -> pa.Table:
+    """Return the shipped lists of experiments as one, with the thresholds that today's config gives them."""
+    table = gather(lists, EXPERIMENTS)
+    thresholds = pa.array(map(converged_below.get, table["experiment"].to_pylist()), pa.float64())
+    return table.set_column(EXPERIMENTS.get_field_index("converged_below"), "converged_below", thresholds)
 
 
 def describe_experiments(entries: Sequence[Entry], datasets: Sequence[Path]) -> pa.Table:

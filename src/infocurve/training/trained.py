@@ -1,8 +1,7 @@
 """A trained run as a module that classifies new rows or pictures, prepared as its training data was."""
 
-import random
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -15,11 +14,12 @@ from torch import Tensor, nn
 from infocurve import InputError
 from infocurve.data.dataset import Dataset, Scaling, standardised
 from infocurve.data.encoding import TableEncoding
-from infocurve.devices.generators import forked_random, started_gpus
+from infocurve.devices.generators import forked_random, side_draws, started_gpus
 from infocurve.models.build import build_classifier, load_snapshot
 from infocurve.models.kinds import Factory, Model, Pretrained
 from infocurve.settings.base import Config
 from infocurve.settings.user_code import SOURCES
+from infocurve.storage.blocks import block_with
 from infocurve.storage.parquet import open_table, provenance_of
 from infocurve.storage.records import Record
 from infocurve.storage.weights import Tensors, read_weights
@@ -206,7 +206,8 @@ def load_model(run_folder: str | Path, run: int | None = None, step: int | None 
     if step is not None and step not in steps:
         raise InputError(f"{path} keeps the steps {', '.join(map(str, steps))}, not {step}.")
     row = -1 if step is None else steps.tolist().index(step)
-    with _generators_kept():
+    # Building seeds the generators, which are the caller's.
+    with side_draws(), forked_random(devices=started_gpus()):
         try:
             network = blueprint.network(run, {name: stack[row] for name, stack in tensors.items()})
             is_same = _is_the_trained_network(path, blueprint)
@@ -227,18 +228,6 @@ def _run_in(path: Path, run: int | None) -> tuple[int, NDArray, Tensors]:
     return found
 
 
-@contextmanager
-def _generators_kept() -> Iterator[None]:
-    """Building seeds the generators, which are the caller's."""
-    states = random.getstate(), np.random.get_state()  # noqa: NPY002
-    try:
-        with forked_random(devices=started_gpus()):
-            yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])  # noqa: NPY002
-
-
 def _is_the_trained_network(path: Path, blueprint: Blueprint) -> bool:
     if answers := blueprint.answers:
         run, _, tensors = _run_in(path, answers.run)
@@ -255,14 +244,11 @@ def _is_the_trained_network(path: Path, blueprint: Blueprint) -> bool:
 
 
 def _weights_file(folder: Path, run: int | None) -> Path:
-    """A noise level's folder will do too, if the seed settles which of its blocks is meant."""
+    """Return the weights in a block's folder or, in a noise level's, those of today's block with the seed."""
     if folder.is_file() or (folder / "weights.parquet").exists():
         return folder if folder.is_file() else folder / "weights.parquet"
-    blocks = sorted(folder.glob("[0-9]*-[0-9]*/weights.parquet"), key=lambda path: path.stat().st_mtime)
-    for path in reversed(blocks):
-        first, last = map(int, path.parent.name.split("-"))
-        if first <= (run or 0) <= last:
-            return path
+    if block := block_with(folder, run or 0):
+        return block / "weights.parquet"
     inside = next(folder.glob("**/weights.parquet"), None) if folder.is_dir() else None
     example = inside.parent if inside else "results/quick/runs/<experiment>/<noise>/<seeds>"
     raise InputError(f"{folder} holds no weights.parquet of that run. A run's folder is like {example}.")

@@ -8,7 +8,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +17,11 @@ from snakemake.logging import logger
 from infocurve.pipeline.call import FORCED
 from infocurve.pipeline.engine.planning import Planner
 from infocurve.pipeline.engine.polling import watch_for_lost_jobs
+from infocurve.pipeline.requests import GIVEN_A_GPU
 from infocurve.pipeline.rescue import rescue
 from infocurve.pipeline.workers import start_workers
 from infocurve.storage.atomic import check_writable
+from infocurve.storage.runs_at_work import at_work
 from infocurve.storage.store import SUPERSEDED
 
 
@@ -29,7 +31,6 @@ def executing(scheduler: Any, planner: Planner) -> Iterator[Callable[[bool], Non
     started, folders = time.time(), [requests.plan.results for requests in planner.attached]
     for folder in folders:
         check_writable(folder)
-    _rescue_results(planner)
     _keep_one_timer(scheduler)
     if scheduler.workflow.local_exec:
         start_workers()
@@ -43,11 +44,18 @@ def executing(scheduler: Any, planner: Planner) -> Iterator[Callable[[bool], Non
             if succeeded:
                 logger.info(f"infocurve: the results are in {folder}")
 
-    # In .snakemake/, which a cluster's nodes share.
-    with tempfile.TemporaryDirectory(prefix="infocurve-", dir=".snakemake") as made:
+    with ExitStack() as held:
+        for results_dir in {requests.plan.results_dir for requests in planner.attached}:
+            held.enter_context(at_work(results_dir))
+        _rescue_results(planner)
+        # In .snakemake/, which a cluster's nodes share.
+        made = held.enter_context(tempfile.TemporaryDirectory(prefix="infocurve-", dir=".snakemake"))
         scratch = Path(".snakemake", Path(made).name)
         (scratch / "forced").write_text(json.dumps([str(own.outputs.all[0]) for own in planner.forced]))
         os.environ[FORCED] = str(scratch / "forced")
+        given = [name for requests in planner.attached for name in requests.given_a_gpu]
+        (scratch / "given_a_gpu").write_text(json.dumps(given))
+        os.environ[GIVEN_A_GPU] = str(scratch / "given_a_gpu")
         with _python_without_spaces(scratch):
             yield conclude
 

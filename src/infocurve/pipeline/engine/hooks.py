@@ -5,6 +5,7 @@ import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,6 +13,7 @@ from snakemake.dag import DAG
 from snakemake.iocontainers import ResourceList
 from snakemake.jobs import Job
 from snakemake.logging import logger
+from snakemake.persistence.file import FilePersistence
 from snakemake.rules import Rule
 from snakemake.scheduling.job_scheduler import JobScheduler
 
@@ -49,6 +51,7 @@ def _install() -> None:
             with plain_errors():
                 _refuse_storage(dag)
                 planners[dag] = Planner(dag, _attached)
+                planners[dag].check_shipped_runs()
                 planners[dag].force_stale_jobs()
         await original(dag)
 
@@ -56,7 +59,15 @@ def _install() -> None:
     async def _(original: Callable[..., Awaitable[None]], dag: Any, *more: Any, **options: Any) -> None:
         await original(dag, *more, **options)
         if dag in planners:
+            planners[dag].share_out_gpus()
             planners[dag].write_forecast()
+
+    @_around(DAG, "postprocess")
+    async def _(original: Callable[..., Awaitable[None]], dag: Any, *more: Any, **options: Any) -> None:
+        """A command that is to run comes here, even if it has nothing to do."""
+        await original(dag, *more, **options)
+        if dag in planners and options.get("check_initial") and not dag.workflow.dryrun:
+            planners[dag].note_todays_blocks()
 
     @_around(DAG, "check_output_mtime")
     async def _(original: Callable[..., Awaitable[None]], dag: Any, job: Any, outputs: Any) -> None:
@@ -76,6 +87,12 @@ def _install() -> None:
         """A limit on `gpu` also counts the jobs that ask for theirs with `gres`."""
         counted = original(job)
         return {"gpu": 1} | counted if uses_a_gpu(job.resources) and is_ours(job) else counted
+
+    @_around(FilePersistence, "_write_locks")
+    def _(original: Callable[..., None], persistence: Any, *more: Any) -> None:
+        """A command that ends removes the locks' folder, also from under one that is still planning."""
+        Path(persistence._lockdir).mkdir(parents=True, exist_ok=True)
+        original(persistence, *more)
 
     @_around(JobScheduler, "schedule")
     def _(original: Callable[..., bool], scheduler: Any) -> bool:

@@ -1,7 +1,7 @@
 """Telling Snakemake which of the workflow's jobs must run."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,11 +12,14 @@ from snakemake.logging import logger
 
 from infocurve.pipeline import forecast
 from infocurve.pipeline.call import by_name
+from infocurve.pipeline.engine.resources import uses_a_gpu
 from infocurve.pipeline.freshness import Digests, why_stale
 from infocurve.pipeline.jobs import Download, FetchModel, Files, Publish, TrainClassifiers
 from infocurve.pipeline.probe import Probe, observe_apart
+from infocurve.pipeline.publishing import check_shipped
 from infocurve.pipeline.requests import Requests
 from infocurve.pipeline.spec import JobSpec, files_of
+from infocurve.storage.blocks import note_todays_blocks
 from infocurve.storage.records import Record
 
 # The specs that the rules' `params` have made, by their JSON.
@@ -45,6 +48,10 @@ class OwnJob:
     def outputs(self) -> Files:
         return files_of(by_name(self.job.output))
 
+    def forget_resources(self) -> None:
+        """Make Snakemake ask for the job's resources again. Its own way to do so works only once."""
+        self.job._resources = self.job._scheduler_resources = None
+
 
 def _ignored(empty: Any) -> property:
     return property(lambda _: empty(), lambda *_: None)
@@ -72,6 +79,11 @@ class Planner:
     def pending(self) -> list[OwnJob]:
         return [self.jobs[job] for job in self.dag.needrun_jobs() if job in self.jobs]
 
+    def check_shipped_runs(self) -> None:
+        """Refuse settings that the published tables, which some jobs are to read, were not made with."""
+        for requests in self.attached:
+            check_shipped(requests.plan, (path for own in self.jobs.values() for path in own.inputs.all))
+
     def force_stale_jobs(self) -> None:
         stale = {}
         for job, own in self.jobs.items():
@@ -89,24 +101,24 @@ class Planner:
 
     def _probe(self, stale: dict[Any, str]) -> None:
         """Build users' code and arguments, so that a mistake in them fails before anything is touched."""
-        probes = {}
+        questions: dict[Any, tuple[Probe, str | None]] = {}
         for job, own in self.jobs.items():
             if probe := Probe.of(own.spec.job, own.inputs):
-                is_settled = not stale[job] and all(map(Record.of, own.outputs.all))
-                if probe.has_user_code or not is_settled:
-                    probes[job] = (
-                        probe if self._has_its_inputs(job, stale) else probe.model_copy(update={"data": None})
-                    )
-        for (job, probe), found in zip(probes.items(), observe_apart(probes.values()), strict=True):
+                record = None if stale[job] else Record.of(own.outputs.all[0])
+                if not self._has_its_inputs(job, stale):
+                    probe = probe.model_copy(update={"data": None})
+                if probe.has_user_code or not record:
+                    questions[job] = probe, record.identity.user_code if record else None
+        for (job, (_, expected)), found in zip(
+            questions.items(), observe_apart(questions.values()), strict=True
+        ):
             own = self.jobs[job]
-            if probe.has_user_code:
-                stale[job] = stale[job] or why_stale(
-                    own.spec, own.inputs, own.outputs, self.digests, found.digest
-                )
+            if expected is not None and found.digest != expected:
+                stale[job] = "your own code builds something else"
             if found.network and isinstance(own.spec.job, TrainClassifiers):
                 for requests in self.attached:
-                    requests.measured[own.spec.job.block.experiment] = found.network
-                job.reset_params_and_resources()
+                    requests.costs.measured[own.spec.job.block.experiment] = found.network
+                own.forget_resources()
 
     def _has_its_inputs(self, job: Any, stale: dict[Any, str]) -> bool:
         makers = self.dag.bfs(self.dag.dependencies, job)
@@ -115,13 +127,37 @@ class Planner:
             stale.get(each) for each in makers if each is not job
         )
 
+    def note_todays_blocks(self) -> None:
+        """Tell `load_model` which folders of seeds this command means: those it names, and its config's."""
+        named: dict[Path, list[str]] = defaultdict(list)
+        for own in self.jobs.values():
+            if isinstance(own.spec.job, TrainClassifiers):
+                folder = own.outputs.all[0].parent
+                named[folder.parents[1]].append(f"{folder.parent.name}/{folder.name}")
+        for plan in (requests.plan for requests in self.attached):
+            for experiment, blocks in named.items():
+                if experiment.parent == plan.results / "runs":
+                    note_todays_blocks(experiment, [*blocks, *plan.folders(experiment.name)])
+
+    def share_out_gpus(self) -> None:
+        """Settle `device: auto`, once it is known which jobs must run."""
+        workflow = self.dag.workflow
+        for requests in self.attached:
+            requests.on_cluster |= not (workflow.local_exec or workflow.dryrun)
+            results = requests.plan.results
+            pending = [own for own in self.pending() if own.outputs.all[0].is_relative_to(results)]
+            requests.share_out_gpus(own.spec.job for own in pending)
+            if requests.given_a_gpu:
+                for own in pending:
+                    own.forget_resources()
+
     def write_forecast(self) -> None:
         if file := os.environ.get(forecast.VARIABLE):
             pending = self.pending()
             submissions = [
                 forecast.Submission(
                     partition=asked.get("slurm_partition"),
-                    gpus=asked.get("gpu", 0),
+                    gpus=int(uses_a_gpu(asked)),
                     minutes=asked.runtime,
                     megabytes=asked.mem_mb,
                 )

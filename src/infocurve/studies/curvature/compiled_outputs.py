@@ -11,7 +11,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from infocurve.models.vectors import LANES, Memory, Value, Variable, kernel, loop, one_plus_power_of_two
+from infocurve.training.back_ends.cpu.vectors import (
+    LANES,
+    Memory,
+    Value,
+    Variable,
+    kernel,
+    loop,
+    one_plus_power_of_two,
+)
 
 _TILE = 128
 _GROUP = 12  # units whose sums are in registers at once

@@ -24,7 +24,7 @@ from infocurve.devices.choice import choose_device, describe
 from infocurve.storage.parquet import tidy, write_table
 from infocurve.storage.schemas import ENTROPIES, OTHER_DELTAS, STUDENT_EIGENVALUES
 from infocurve.studies.curvature.students import StudentRun
-from infocurve.training.blocks import StudentBlock
+from infocurve.training.loop.blocks import StudentBlock
 
 log = logging.getLogger(__name__)
 SWITCH_WINDOW = (-50, 200)  # steps around the switch in which every snapshot is measured

@@ -13,7 +13,7 @@ from infocurve.data.teacher import Teacher
 from infocurve.logs.schedule import thin
 from infocurve.storage.parquet import read_table
 from infocurve.storage.weights import read_weights
-from infocurve.training.blocks import StudentBlock
+from infocurve.training.loop.blocks import StudentBlock
 
 
 @dataclass(frozen=True)

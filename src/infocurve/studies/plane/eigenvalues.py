@@ -18,9 +18,9 @@ from infocurve.models.build import build_classifier, load_snapshot
 from infocurve.storage.parquet import read_table, tidy, write_table
 from infocurve.storage.schemas import CLASSIFIER_EIGENVALUES
 from infocurve.storage.weights import read_weights
-from infocurve.training.blocks import ClassifierBlock, Runtime
-from infocurve.training.driver import Checkpoint, drive
-from infocurve.training.inputs import Inputs
+from infocurve.training.loop.blocks import ClassifierBlock, Runtime
+from infocurve.training.loop.driver import Checkpoint, drive
+from infocurve.training.loop.inputs import Inputs
 
 
 def extract_curvature(

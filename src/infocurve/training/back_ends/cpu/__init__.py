@@ -1,0 +1,1 @@
+"""Kernels that Numba compiles for the processor at hand."""
