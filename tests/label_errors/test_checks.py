@@ -104,7 +104,9 @@ def test_chosen_rows_correct_their_labels_and_leave_the_estimate_alone(world):
         assert not alone.has_interval and alone.rate_low < truth and alone.rate_high > 0.9
     with pytest.raises(InputError, match="needs a checked sample"):
         alone.expected_errors(10)
-    assert interval(found.checked(answered(found.suspects, clean))) == pytest.approx([truth] * 3)
+    assert f"show {(top['label'] != top['correct_label']).sum()} to be wrong" in alone.summary()
+    everything = found.checked(answered(found.suspects, clean))
+    assert everything.has_interval and interval(everything) == pytest.approx([truth] * 3)
     assert interval(found.checked(answered(found.sample(10**6), clean))) == pytest.approx([truth] * 3)
 
 

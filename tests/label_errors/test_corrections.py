@@ -13,6 +13,8 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.tree import DecisionTreeClassifier
 
 from infocurve import audit
+from infocurve.label_errors.noise import floored_log, mean_log_p
+from infocurve.logs.top_classes import TopClasses
 
 
 def checked(found, clean, size=200, seed=0):
@@ -64,6 +66,23 @@ def test_reading_the_reordered_suspects_teaches_the_fit_and_rows_picked_for_bein
         after = found.checked(rows.assign(correct_label=run.clean[rows["id"]]))
         before, now = (each.suspects.set_index("id")["score"] for each in (found, after))
         assert (now[unread["id"].iloc[200]] != before[unread["id"].iloc[200]]) == teaches
+
+
+def test_the_mean_log_probability_of_a_class_that_is_not_listed_is_that_of_its_share_of_the_rest():
+    random = np.random.default_rng(0)
+    labels, p = random.integers(5, size=50), random.dirichlet(np.ones(5), (3, 50))
+    rows = random.permutation(50)
+    steps = [(rows, TopClasses.of(labels[rows], each[rows])) for each in p]
+    # Of five classes four are listed, so the rest is exactly the fifth.
+    found = mean_log_p(np.tile(np.arange(5), (50, 1)), steps, 5)
+    np.testing.assert_allclose(found[:, :5], floored_log(p, 5).mean(0), atol=0.01)
+
+
+def test_a_recorded_run_corrects_about_as_well_as_its_best_epoch(simulated, tmp_path):
+    run = simulated(strength=2.5)
+    recorded, best = audit(run.record(tmp_path)), audit(run.labels, softmax(run.scores(4), 1))
+    left = [np.mean(checked(each, run.clean).labels["corrected"] != run.clean) for each in (recorded, best)]
+    assert left[0] < left[1] + 0.005
 
 
 def test_a_thousand_classes_are_corrected_without_a_table_of_examples_by_classes():

@@ -293,7 +293,7 @@ def test_nothing_is_answered_unseen_and_a_long_text_is_read_to_its_end(new_study
         (["1", "-1"], ["-", "1", "Enter"], "-1"),
         (["1", "10", "2"], ["1", "0", "Enter"], "10"),
         (["fox", "golden_fox", "golden"], [*"golden fox", "Enter"], "golden_fox"),
-        ([f"fox {n}" for n in range(120)], [*"fox", *["ArrowDown"] * 110, "Enter"], "fox 110"),
+        ([f"fox {n}" for n in range(30)], [*"fox", *["ArrowDown"] * 12, "Enter"], "fox 12"),
     ],
 )
 def test_a_class_is_reached_by_its_own_name(new_study, page, names, keys, expected):

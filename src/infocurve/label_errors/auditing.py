@@ -1,7 +1,7 @@
 """`infocurve.audit`: follow each example through a run, and judge its label."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from infocurve.label_errors.noise import (
     check_classes,
     estimate_noise,
     given_no_chance,
+    mean_log_p,
     suspicion,
 )
 from infocurve.label_errors.ranking import Ranking
@@ -28,6 +29,9 @@ from infocurve.label_errors.window import Window, coverage, find_window, learnt
 from infocurve.logs.top_classes import CLASS_COLUMNS, RIVALS, TopClasses, class_list
 
 LEAST_STEPS = 4
+# The times, as shares of the early steps, at which the corrections see the model: before it has learnt any
+# label by heart, and once it knows the classes better.
+STAGES = ((0.05, 0.1, 0.2), (0.4, 0.6, 0.8, 1.0))
 
 
 def audit(
@@ -92,6 +96,7 @@ def judge(evidence: Evidence, names: Sequence[Any] | None = None) -> Audit:
         ids=pd.Series(history.ids, copy=False),
         labels=history.labels,
         beliefs=early,
+        stages=history.stages(window.early, early.classes, count),
         score=score,
         rivals=rivals,
         suggested=suggested,
@@ -183,13 +188,25 @@ class _History:
         counted = ids.dtype.kind == "i" and ids[-1] - ids[0] == len(ids) - 1
         self.ids, self.labels = pd.RangeIndex(ids[0], ids[-1] + 1) if counted else ids, labels
 
-    def beliefs(self, places: range, blind: bool) -> Beliefs:
-        def parts() -> Iterator[tuple[NDArray, TopClasses]]:
-            for place in places:
-                for part in self._evidence.parts(self._evidence.steps[place], RECORDED):
-                    yield self.ids.get_indexer(pd.Index(part["id"].to_numpy())), TopClasses.from_table(part)
+    def _scores(self, places: Iterable[int]) -> Iterator[tuple[NDArray, TopClasses]]:
+        """Yield the scores at some of the steps, in parts, each with the rows that it covers."""
+        for place in places:
+            for part in self._evidence.parts(self._evidence.steps[place], RECORDED):
+                yield self.ids.get_indexer(pd.Index(part["id"].to_numpy())), TopClasses.from_table(part)
 
-        return beliefs(self.labels, parts(), blind, CANDIDATES if len(places) > 1 else 1 + RIVALS)
+    def beliefs(self, places: range, blind: bool) -> Beliefs:
+        return beliefs(
+            self.labels, self._scores(places), blind, CANDIDATES if len(places) > 1 else 1 + RIVALS
+        )
+
+    def stages(self, places: range, candidates: NDArray, classes: int) -> list[NDArray[np.float16]]:
+        """Return the candidates' `mean_log_p` in each stage of some steps. A single step has no stages."""
+        if len(places) < 2:
+            return []
+        steps = np.array(self._evidence.steps[: len(places)], float)
+        spread = [np.searchsorted(steps, steps[0] + np.ptp(steps) * np.array(each)) for each in STAGES]
+        chosen = [np.unique(np.minimum(each, len(steps) - 1)) for each in spread]
+        return [mean_log_p(candidates, self._scores(each), classes) for each in chosen]
 
     def absences(self) -> Iterator[str]:
         if (fewest := min(self._present)) < len(self.ids):

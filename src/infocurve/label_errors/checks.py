@@ -129,6 +129,8 @@ class Checks:
     @cached_property
     def sample(self) -> Sample:
         """The draws as far as they were answered, with those that were skipped on the way."""
+        if (self.answers != BLANK).all():
+            return Sample(np.arange(len(self.ranking)), np.empty(0, np.intp))
         rows, lost = [np.empty(0, np.intp)], [np.empty(0, np.intp)]
         asked = self._asked(RANDOM)
         for seed in set(asked["seed"]) - self._spent_seeds:

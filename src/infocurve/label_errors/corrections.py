@@ -16,14 +16,15 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax, logit, logsumexp
 
+from infocurve.label_errors.noise import floored_log
 from infocurve.label_errors.ranking import Ranking
 from infocurve.logs.top_classes import NOBODY
 
 COMMON = 20  # the classes that are an option for every example
 # The prior of w: for the class's log-probability, its being the label, its likeness, how usual that mistake
-# is among the anchors, and the label's own loss.
-_SHARED_MEAN = np.array([1, 3, 0, 0, 0])
-_SHARED_SPREAD = np.array([0.5, 1.5, 2, 0.5, 0.5])
+# is among the anchors, the label's own loss, and the class's log-probability at each stage of a run.
+_SHARED_MEAN = np.array([1, 3, 0, 0, 0, 0, 0])
+_SHARED_SPREAD = np.array([0.5, 1.5, 2, 0.5, 0.5, 0.7, 0.7])
 _PAIR_SPREAD, _CLASS_SPREAD, _MATRIX_SPREAD = 0.5, 0.5, 0.6
 _DOUBT = 10  # a class replaces the label if it is 1 + _DOUBT / checks times as likely
 _EVEN_ANCHORS = 20  # added to each class's anchors, spread evenly over the labels
@@ -99,6 +100,8 @@ class _Softmax:
         self._loss_mean, self._loss_spread = loss.mean(), loss.std() + 1e-6
 
         options = self._options(rows)
+        features = options.shared.shape[2]
+        self._mean, self._spread = _SHARED_MEAN[:features], _SHARED_SPREAD[:features]
         log_p = options.shared[:, : len(self._common), 0]
         self._log_p_mean, self._log_p_spread = log_p.mean(0), np.sqrt(log_p.var(0).sum()) + 1e-2
         self._pairs = np.unique(options.pairs[options.classes != NOBODY])
@@ -124,18 +127,18 @@ class _Softmax:
             log_q = log_softmax(self._logits(parameters, options, pairs, inputs), axis=1)
             error = np.exp(log_q) - truth
             gradients = [
-                _SHARED_SPREAD * np.tensordot(error, options.shared),
+                self._spread * np.tensordot(error, options.shared),
                 _PAIR_SPREAD * np.bincount(pairs.ravel(), error.ravel(), len(self._pairs) + 1)[:-1],
                 (inputs.T @ error[:, : len(self._common)]).ravel(),
             ]
             return parameters @ parameters / 2 - log_q[truth].sum(), parameters + np.concatenate(gradients)
 
-        start = np.zeros(len(_SHARED_MEAN) + len(self._pairs) + inputs.shape[1] * len(self._common))
+        start = np.zeros(len(self._mean) + len(self._pairs) + inputs.shape[1] * len(self._common))
         return minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options={"ftol": 1e-8}).x
 
     def _logits(self, parameters: NDArray, options: _Options, pairs: NDArray, inputs: NDArray) -> NDArray:
-        shared, by_pair, matrix = np.split(parameters, np.cumsum([len(_SHARED_MEAN), len(self._pairs)]))
-        logits = options.log_count + options.shared @ (_SHARED_MEAN + _SHARED_SPREAD * shared)
+        shared, by_pair, matrix = np.split(parameters, np.cumsum([len(self._mean), len(self._pairs)]))
+        logits = options.log_count + options.shared @ (self._mean + self._spread * shared)
         logits += _PAIR_SPREAD * np.append(by_pair, 0)[pairs]
         logits[:, : len(self._common)] += inputs @ matrix.reshape(-1, len(self._common))
         return logits
@@ -173,8 +176,11 @@ class _Softmax:
         count[:, -1] = self._size - count.sum(1)
         is_label = classes == labels
         loss = (-beliefs.label_log_p[rows, None] - self._loss_mean) / self._loss_spread
-        log_p = np.log(p + 1e-3 / self._size, dtype=np.float64)
+        log_p = floored_log(p.astype(np.float64), self._size)
         features = [log_p, is_label, like, ~is_label * self._usual(classes, labels), is_label * loss]
+        for stage in self._ranking.stages:
+            features.append(np.repeat(stage[rows, -1:], width, 1))
+            features[-1][example, slot] = stage[rows[example], place]
         log_count = np.log(count, out=np.full(count.shape, -np.inf), where=count > 0)
         return _Options(classes, log_count, np.stack(features, 2), labels * self._size + classes)
 

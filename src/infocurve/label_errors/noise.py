@@ -105,6 +105,34 @@ def beliefs(
     return Beliefs(classes, total, label_log_p, seen)
 
 
+def mean_log_p(
+    candidates: NDArray, steps: Iterable[tuple[NDArray, TopClasses]], classes: int
+) -> NDArray[np.float16]:
+    """Return the mean log-probability over some steps of each candidate, and last of any other class.
+
+    The classes that a step doesn't list share what its probabilities leave over.
+    """
+    total = np.zeros((len(candidates), candidates.shape[1] + 1), np.float32)
+    visits = np.zeros((len(candidates), 1), np.float32)
+    for rows, step in steps:
+        for chunk in _chunks(len(step.labels)):
+            here, part = rows[chunk], step[chunk]
+            listed = part.classes != NOBODY
+            p = np.exp(part.log_p) * listed
+            left = np.maximum(1 - p.sum(1), 0) / np.maximum(classes - listed.sum(1), 1)
+            shares, own = np.repeat(left[:, None], total.shape[1], 1), candidates[here]
+            for place in range(p.shape[1]):
+                np.copyto(shares[:, :-1], p[:, [place]], where=own == part.classes[:, [place]])
+            total[here] += floored_log(shares, classes)
+            visits[here] += 1
+    return (total / np.maximum(visits, 1)).astype(np.float16)
+
+
+def floored_log(p: NDArray, classes: int) -> NDArray:
+    """Return the log of probabilities, in which a 0 is small but no proof."""
+    return np.log(p + 1e-3 / classes)
+
+
 def _merge(classes: NDArray, total: NDArray, new: NDArray, p: NDArray) -> tuple[NDArray, NDArray]:
     """Add a step to the totals. A new rival takes the place of a weaker one."""
     total[:, 0] += p[:, 0]

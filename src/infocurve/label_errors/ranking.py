@@ -24,6 +24,7 @@ class Ranking:
     ids: pd.Series
     labels: NDArray[np.int32]
     beliefs: Beliefs
+    stages: list[NDArray[np.float16]]  # the `mean_log_p` of those classes, at stages of a recorded run
     score: NDArray[np.float64]  # higher for a likelier mistake
     rivals: NDArray[np.int32]  # the likest other class
     suggested: NDArray[np.bool_]  # whether that is offered in the label's place

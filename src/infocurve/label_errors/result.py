@@ -55,6 +55,8 @@ class Audit:
                 f"It takes checks to tell how many of {labels} are wrong.\nThe run contradicts "
                 f"{self._contradicted:.1%}, but it makes errors of its own, and misses consistent mistakes."
             )
+            if self.rate_low:
+                text += f" The answers so far show {self.rate_low * len(checks.ranking):,.0f} to be wrong."
             if (checks.history["labelling"] != checks.ranking.labelling).any():
                 text += " The labels have changed since the earlier checks, so they need a new sample."
             return text
