@@ -7,6 +7,7 @@ compared with. An example's first feature is its index, in thousandths.
 import copy
 from collections import namedtuple
 from dataclasses import dataclass, field
+from unittest.mock import patch
 
 import pandas as pd
 import torch
@@ -289,6 +290,7 @@ def huggingface(
     if options is not None:
         outcome.callback = Callback(outcome.trainer, folder, **options)
         outcome.trainer.add_callback(outcome.callback)
-    outcome.trainer.train()
+    with patch("gc.collect"):  # which the Trainer calls, and which takes longer than this training
+        outcome.trainer.train()
     outcome.weights = outcome.trainer.model.state_dict() | {"random": torch.get_rng_state()}
     return outcome
