@@ -474,3 +474,16 @@ def test_the_predictions_are_those_that_validation_makes_of_the_outputs(name, tm
 def test_a_training_stream_is_no_obstacle_to_the_plane_of_the_validation_set(tmp_path):
     trainer, _, rows = fit(tmp_path, DataLoader(Stream(), 20), loader())
     assert last_error(rows, "validation") == pytest.approx(trainer.callback_metrics["error"].item())
+
+
+@pytest.mark.parametrize("place", [1, 2])
+def test_the_labels_are_those_of_the_loss_though_the_first_batch_has_their_twin(place, tmp_path):
+    def step(self, batch):
+        logits = self(batch[0])
+        self.log("hits", (logits.argmax(1) == batch[3 - place]).float().mean())
+        return cross_entropy(logits, batch[place].long())
+
+    parts = X, Y.int(), Y.where(torch.arange(120) < 60, 0).int()
+    batches = DataLoader(TensorDataset(*parts), 20)
+    _, callback, _ = fit(tmp_path, batches, hooks={"training_step": step}, options={"audit": True})
+    assert callback.audit.suspects.sort_values("id").label.tolist() == parts[place].tolist()

@@ -166,8 +166,8 @@ class _Rehearsal(_Trace):
         self._outputs: dict[_Point, Tensor] = {}
         super().__init__(self._outputs.__setitem__)
         self.seen: _Seen | None = None
-        self._parts = dict(_tensors(batch))
         batch = map_tensors(torch.clone, batch)
+        self._parts = dict(_tensors(batch))  # the one that the step has used last comes last
         with suppress(Exception, _Enough), warnings.catch_warnings(action="ignore"), ExitStack() as stack:
             understudy = copy.deepcopy(module)
             understudy._trainer, understudy.log = _Settings(module.trainer), _ignore
@@ -185,6 +185,9 @@ class _Rehearsal(_Trace):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         tensors = [each for each in (*args, *(kwargs or {}).values()) if isinstance(each, Tensor)][:2]
+        for place, part in list(self._parts.items()):
+            if any(part is each for each in tensors):
+                self._parts[place] = self._parts.pop(place)
         # An index may pick an example's own state, which is no comparison.
         if len(tensors) == 2 and func not in (Tensor.__getitem__, Tensor.__setitem__):
             self._compare(*tensors)
@@ -202,12 +205,15 @@ class _Rehearsal(_Trace):
                 continue
             candidates = {place: _classes(part, logits) for place, part in self._parts.items()}
             candidates = {place: own for place, own in candidates.items() if own is not None}
-            for place in [place for place, own in candidates.items() if own == classes]:
-                # Among several kinds of label the loss has the last word: hits may be counted on clean ones.
-                if is_loss or len(candidates) == 1:
-                    self.seen = _Seen(place, point, logits)
-                    raise _Enough
-                self.seen = self.seen or _Seen(place, point, logits)
+            # In one batch, clean and noisy labels may well be equal.
+            place = next((place for place, own in reversed(candidates.items()) if own == classes), None)
+            if place is None:
+                continue
+            # Among several kinds of label the loss has the last word: hits may be counted on clean ones.
+            if is_loss or len(candidates) == 1:
+                self.seen = _Seen(place, point, logits)
+                raise _Enough
+            self.seen = self.seen or _Seen(place, point, logits)
 
 
 def _by_step(step: Step, point: _Point, labels: Place, module: Any, batch: Any) -> tuple[Tensor, Tensor]:
