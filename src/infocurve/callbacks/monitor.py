@@ -159,7 +159,7 @@ class Monitor:
             self._measured = self._step
             scalars: dict[str, float] = {}
             if self._options.audit or self._options.stop:
-                scalars |= self._attempt("the training set", self._record_training_set) or {}
+                scalars |= self._attempt("the training set", partial(self._record, "train", None)) or {}
             if self._options.curvature:
                 record = partial(self._follower.record, self._step)
                 scalars |= self._attempt("the curvature", partial(self._follow, record)) or {}
@@ -204,14 +204,13 @@ class Monitor:
         if self._step > self._plotted:
             self._plotted = self._step
             feeds = self._training.held_out()
-            for split in ["train sample"] if feeds is None else feeds:
-                examples = self._of(split, feeds[split] if feeds else None)
-                rows = examples.predictions(f"at step {self._step}", self._options.classes, training=training)
-                self._report(in_first_process(partial(self._write, split, rows)))
+            for split, feed in ({"train sample": None} if feeds is None else feeds).items():
+                self._report(self._record(split, feed, training))
 
-    def _record_training_set(self) -> dict[str, float]:
-        rows = self._of("train").predictions(f"at step {self._step}", self._options.classes, with_ids=True)
-        return in_first_process(partial(self._write, "train", rows))
+    def _record(self, split: str, feed: Feed | None, training: bool | None = False) -> dict[str, float]:
+        where, classes = f"at step {self._step}", self._options.classes
+        rows = self._of(split, feed).predictions(where, classes, split == "train", training)
+        return in_first_process(partial(self._write, split, rows))
 
     def _write(self, split: str, rows: Batch) -> dict[str, float]:
         if not rows or self._files is None:
