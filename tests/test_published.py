@@ -126,7 +126,7 @@ def test_todays_code_gives_the_published_verdicts_on_spirals():
     tables = read_by_name(sorted((RUNS / "spirals_tanh").rglob("*.parquet")))
     threshold = {"spirals_tanh": PLAN.classifiers["spirals_tanh"].converged_below}
     tables["trajectories"] = flag_endings(tables.pop("trajectory"), threshold)
-    claims = [claim for claim in CLAIMS if claim.name in ("P1", "P2", "P6", "P7")]
+    claims = [claim for claim in CLAIMS if claim.name in ("P1", "P2", "P5", "P6", "P7")]
     now, then = (
         table.query("role == 'primary'").set_index("claim")[["statistic", "value", "low", "high", "verdict"]]
         for table in (claims_table(Results(tables), claims, None), pd.read_parquet(REPORT / "claims.parquet"))

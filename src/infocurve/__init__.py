@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from infocurve.logs.recorder import Recorder
     from infocurve.pipeline.location import snakefile
     from infocurve.plane.notebook import describe, plot_plane, trajectory
+    from infocurve.studies.logged_runs import judge
     from infocurve.training.trained import load_model
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "audit",
     "curvature",
     "describe",
+    "judge",
     "load_model",
     "plot_plane",
     "snakefile",
@@ -36,6 +38,7 @@ _HOMES = {
     "snakefile": "infocurve.pipeline.location",
     "audit": "infocurve.label_errors.auditing",
     "Audit": "infocurve.label_errors.result",
+    "judge": "infocurve.studies.logged_runs",
     "load_model": "infocurve.training.trained",
     **dict.fromkeys(("describe", "plot_plane", "trajectory"), "infocurve.plane.notebook"),
 }

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -19,12 +20,13 @@ from infocurve.studies.verdicts import Control, Finding, below
 AWKWARD = "<script>alert('猫')</script> | $x_1$"
 
 
-def check(results, family):
+def check(evidence):
     """C1 fails under every reading and P9 under one; P8 has no runs."""
-    family = results.reading.experiments.get(family, family)
+    asked = evidence.runs[0].family if evidence.runs else "plane"
+    family = evidence.reading.experiments.get(asked, asked)
     value = (
         0.75
-        if family in ("teacher_many", "spirals_wide_glorot") or "teacher_many" in results.reading.experiments
+        if family in ("teacher_many", "spirals_wide_glorot") or "teacher_many" in evidence.reading.experiments
         else 0.25
     )
     estimate = (
@@ -54,8 +56,12 @@ def report(tmp_path_factory):
     # The manual's own rows, as further statistics, give the page its findings.
     kept = read_by_name((Path(__file__).parents[2] / "published/report").rglob("*.parquet"))
     beside = kept["claims"].assign(role="secondary", decides=False)
+    names_for_runs = Results(
+        {"experiments": kept["experiments"][:0]},
+        simulated=lambda family: [SimpleNamespace(family=family, noise=0)],
+    )
     tables = {
-        "claims": pd.concat([claims_table(Results({}), made_up, calibration), beside], ignore_index=True),
+        "claims": pd.concat([claims_table(names_for_runs, made_up, calibration), beside], ignore_index=True),
         "calibration": calibration,
         "stopping": pd.DataFrame([condition | row for row in stopping], columns=COLUMNS),
         "attrition": pd.DataFrame({"study": ["plane"], "case": ["spirals_tanh"], "discarded": [7]}),

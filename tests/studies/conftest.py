@@ -1,5 +1,6 @@
 """Made-up logs, in the pipeline's own schemas."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -115,7 +116,7 @@ class Logs:
 
     def _describe(self, name, family, **setting):
         defaults = {"experiment": name, "family": family, "caveat": "", "validation": 0, "train_size": 50}
-        self.settings[name] = defaults | setting
+        self.settings[name] = defaults | {"settings": json.dumps(setting.get("config", {}))} | setting
 
 
 @pytest.fixture

@@ -83,8 +83,8 @@ def judged(logs, claim):
 
 
 def test_a_test_that_passes_its_placebo_gives_no_verdict_under_any_reading(logs):
-    def lax(results, family):
-        return (replace(each, holds=above(-1)) for each in CLAIM["P2"].check(results, family))
+    def lax(evidence):
+        return (replace(each, holds=above(-1)) for each in CLAIM["P2"].check(evidence))
 
     for family in "spirals_tanh", "spirals_he":
         learners(logs, family)

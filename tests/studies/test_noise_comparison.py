@@ -1,4 +1,5 @@
 import html
+import json
 import re
 import shutil
 import subprocess
@@ -13,7 +14,8 @@ from scipy.stats import entropy, sem, t, ttest_rel
 
 from infocurve.config.sweeps import Variant
 from infocurve.plane.coordinates import fano_bound
-from infocurve.storage.schemas import CONFUSIONS
+from infocurve.report.noise_study import write_page
+from infocurve.studies.aggregates import Aggregates, kept_runs
 from infocurve.studies.noise.comparison import (
     comparison_figure,
     comparison_table,
@@ -22,7 +24,7 @@ from infocurve.studies.noise.comparison import (
 )
 from infocurve.studies.noise.human import judge
 from infocurve.studies.noise.paper_table import as_latex, as_markdown, markdown
-from infocurve.studies.noise.planes import Condition, planes
+from infocurve.studies.noise.planes import Condition, conditions, own_figure, planes
 from infocurve.studies.results import Results, measure
 
 LUCK = np.array([0, 0.1, 0.2, 0.3, 0.4])  # of each seed, under every recipe
@@ -124,6 +126,65 @@ def test_an_interval_covers_the_true_accuracy_95_times_in_100(seeds):
     assert covered == pytest.approx(0.95, abs=0.006)
 
 
+def test_diverged_runs_are_counted_in_the_table_the_figure_and_a_planes_caption():
+    steady, plain = condition("a"), condition("b")
+    lost = plain.points.run.isin([1, 3])
+    losses = np.where(lost & (plain.points.step > 1), np.nan, 1.0)
+    members = [steady, replace(plain, points=plain.points.assign(train_loss=losses, converged=~lost))]
+    table = comparison_table(members, {})
+    assert table.groupby("method")["diverged"].max().to_dict() == {"a": 0, "b": 2}
+    assert re.findall(r"^\| (\w) \|.*\(2 diverged\)", as_markdown(table), re.MULTILINE) == ["b"]
+    assert set(comparison_figure(members, {}).query("kind == 'estimate'")["series"]) == {
+        "a",
+        "b (2 diverged)",
+    }
+    assert kept_runs(members[1].points)[1] == "3/5 runs, 2 diverged"
+
+
+def as_tables(levels):
+    """The aggregated tables of some conditions, each with its entry of `noise:`."""
+    tables, settings = {"trajectories": [], "transitions": []}, {}
+    for each, noise in levels:
+        keys = {"experiment": each.setting["experiment"], "noise": each.rate, "noise_kind": each.kind}
+        tables["trajectories"].append(each.points.assign(**keys, noise_rate=each.rate))
+        tables["transitions"].append(each.transitions.assign(**keys))
+        own = {"settings": json.dumps({"noise": [noise]}), "test_size": 120}
+        settings[keys["experiment"]] = each.setting | own
+    joined = {name: pd.concat(parts) for name, parts in tables.items()}
+    return joined | {"experiments": pd.DataFrame(settings.values())}
+
+
+def test_clean_labels_are_drawn_beside_pair_noise():
+    clean = replace(condition("a", rate=0.0), kind="symmetric")
+    tables = as_tables([(clean, 0), (condition("a"), {"kind": "pair", "rate": 0.25})])
+    shown = own_figure(Aggregates(tables, alpha=0.85)).query("kind == 'measured'")
+    assert set(shown["series"]) == {"symmetric, p = 0 (5/5 runs)", "pair, p = 0.25 (5/5 runs)"}
+
+
+@pytest.mark.parametrize(
+    ("second", "names"),
+    [
+        ({"path": "b/y.csv"}, ["labels a/y.csv", "labels b/y.csv"]),
+        ({"path": "a/y.csv", "sheet": "two"}, ["labels y.csv", "labels y.csv two"]),
+        ({"path": "b/../a/y.csv"}, ["labels-y"]),
+    ],
+)
+def test_noises_of_one_name_and_rate_are_two_columns_unless_they_are_one(
+    tmp_path, monkeypatch, second, names
+):
+    monkeypatch.chdir(tmp_path)
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "y.csv").touch()
+    noises = {"first": {"path": "a/y.csv"}, "second": second}
+    levels = [
+        (replace(condition(n), kind="labels-y"), {"kind": "labels"} | noise) for n, noise in noises.items()
+    ]
+    variants = {f"mine_{name}": Variant(method="mine") for name in noises}
+    table = comparison_table(list(conditions(as_tables(levels))), variants)
+    assert table["noise_kind"].unique().tolist() == names
+
+
 def test_one_seed_has_no_deviation_and_nothing_in_bold():
     page = as_markdown(comparison_table([scored("a", [0.5]), scored("b", [0.6])], {}))
     assert "| b | 60.00 | 60.00 |" in page
@@ -178,18 +239,18 @@ def test_under_pair_noise_a_perfect_classifier_ends_below_fanos_curve():
     assert fano_bound(0.25, 3) - ideal["h_pred_given_label"] == pytest.approx(0.25 * np.log(2))
 
 
-def test_a_perfect_classifier_under_uneven_noise_fails_p6_by_the_gap_that_its_labels_force():
+def test_a_perfect_classifier_under_uneven_noise_fails_p6_by_the_gap_that_its_labels_force(tmp_path):
     pairs, clean = condition("a"), 40 * np.eye(3)
     noisy = pairs.counts("test").T / 5
-    points = pairs.points.assign(
-        **{name: float(value) for name, value in measure(noisy, clean, "plugin").items()},
-        experiment="mine_a",
-        noise=0.25,
-        noise_rate=0.25,
-    )
+    keys = {"experiment": "mine_a", "noise": 0.25, "noise_kind": "pair"}
+    measured = {name: float(value) for name, value in measure(noisy, clean, "plugin").items()}
     setting = pairs.setting | {"test_size": 3_000, "caveat": ""}
-    tables = {"experiments": pd.DataFrame([setting]), "confusions": CONFUSIONS.empty_table().to_pandas()}
-    rows = judge(Results(tables), [replace(pairs, setting=setting, points=points)])
+    tables = {
+        "experiments": pd.DataFrame([setting]),
+        "trajectories": pairs.points.assign(**measured, **keys, noise_rate=0.25),
+        "transitions": pairs.transitions.assign(**keys),
+    }
+    rows = judge(Results(tables), [pairs])
     verdicts = rows.query("role == 'primary'").set_index("claim")["verdict"].to_dict()
     assert verdicts == {
         "P1": "not reproduced",  # these points never move, so H(ŷ) does not rise
@@ -202,3 +263,9 @@ def test_a_perfect_classifier_under_uneven_noise_fails_p6_by_the_gap_that_its_la
     )
     assert primary["measured"] == pytest.approx(0.25 * np.log(2))
     assert (beside["value"], beside["verdict"]) == (pytest.approx(0, abs=1e-12), "reproduced")
+
+    pd.DataFrame([setting | {"runs": 5, "train_size": 120}]).to_parquet(tmp_path / "experiments.parquet")
+    (tmp_path / "figure.png").touch()
+    write_page(rows, tmp_path / "experiments.parquet", [tmp_path / "figure.png"] * 2, tmp_path / "study.html")
+    overview = (tmp_path / "study.html").read_text().partition("</table>")[0]
+    assert re.findall(r'<span class="verdict .*?">(.*?)<', overview) == list(verdicts.values())

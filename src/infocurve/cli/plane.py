@@ -15,7 +15,7 @@ def plane(
         list[Path],
         typer.Argument(metavar="LOG...", help="CSV, JSON, Parquet, NPZ or Excel files, or folders of them."),
     ],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where trajectory.parquet and plane.png go.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the tables and plane.png go.")],
     json: Annotated[
         bool, typer.Option("--json", help="Print the trajectory instead of the summary.")
     ] = False,
@@ -47,14 +47,14 @@ def plane(
         ),
     ] = False,
 ) -> None:
-    """Trace prediction logs through the information plane."""
+    """Trace prediction logs through the information plane, and judge the first paper's claims on them."""
     from json import dumps
 
     from infocurve import InputError
     from infocurve.logs.columns import Conventions
     from infocurve.plane.overlay import overlay
     from infocurve.plane.summary import summary
-    from infocurve.plane.trace import trace, trajectory_table
+    from infocurve.plane.trace import held_out_runs, trace, trajectory_table
     from infocurve.plotting.style import save
     from infocurve.storage.parquet import write_table
     from infocurve.storage.paths import local
@@ -74,8 +74,19 @@ def plane(
     parameters |= {"ignore": ignore or [], "pred_offset": pred_offset, "as_written": as_written}
     write_table(table, out / "trajectory.parquet", parameters)
     save(figure, [out / "plane.png"])
+    written, paragraphs = [out / "trajectory.parquet"], [summary(traces)]
+    # One run gives no interval, and its user is spared the time that the claims take to load.
+    if any(len(runs) > 1 for runs in held_out_runs(traces)):
+        from infocurve.report.own_findings import as_text
+        from infocurve.studies.logged_runs import judge_traces
+
+        claims = judge_traces(traces, estimator, is_noisy=noise is not None and rate != 0)
+        written.append(out / "claims.parquet")
+        write_table(claims, written[-1], parameters)
+        paragraphs.append(as_text(claims))
     if json:
         rows = table.astype(object).where(table.notna(), None).to_dict("records")
         print(dumps({"trajectory": rows}, allow_nan=False))
     else:
-        print(f"{summary(traces)}\n\nWrote {out / 'trajectory.parquet'} and {out / 'plane.png'}.")
+        paragraphs.append(f"Wrote {', '.join(map(str, written))} and {out / 'plane.png'}.")
+        print("\n\n".join(paragraphs))

@@ -40,7 +40,12 @@ def summary(traces: Sequence[Trace]) -> str:
     others = (name for each in traces for name in each.log.unused_columns)
     if unused := dict.fromkeys(name for name in others if name not in for_audit):
         paragraphs.append(f"Columns not used: {abridged(unused)}")
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in "\n\n".join(paragraphs))
+    return printable("\n\n".join(paragraphs))
+
+
+def printable(text: str) -> str:
+    """Return the text with its control characters spelt out, so that a terminal doesn't obey them."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
 def _lines(trace: Trace, traces: Sequence[Trace]) -> Iterator[str]:

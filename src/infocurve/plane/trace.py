@@ -67,6 +67,15 @@ def trajectory_table(traces: Sequence[Trace]) -> pd.DataFrame:
     return table[[*keys, *table.columns.drop(keys)]]
 
 
+def held_out_runs(traces: Sequence[Trace]) -> list[list[Trace]]:
+    """Return the traces on held-out data, grouped so that a group's members differ in their run alone."""
+    groups: dict[tuple[Any, ...], list[Trace]] = {}
+    for each in traces:
+        if each.series.is_held_out:
+            groups.setdefault(tuple((each.keys | {"run": None}).items()), []).append(each)
+    return list(groups.values())
+
+
 def _named(logs: Logs) -> dict[str, Source]:
     """Name files by their stems where those tell them apart, and else by their paths."""
     if isinstance(logs, str) or not isinstance(logs, Sequence | Mapping):

@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from infocurve.report.pages import render
+from infocurve.report.tables import interval, number
 from infocurve.storage.atomic import write_text
 from infocurve.storage.parquet import read_table
 from infocurve.studies.noise.human import CLAIMS
@@ -13,6 +14,8 @@ from infocurve.studies.noise.human import CLAIMS
 def write_page(claims: pd.DataFrame, experiments: Path, figures: list[Path], output: Path) -> None:
     page = render(
         "noise_study.html",
+        {"number": number},
+        interval=interval,
         claims=CLAIMS,
         rows=claims.to_dict("records"),
         setting=read_table(experiments).to_pylist()[0],

@@ -8,7 +8,7 @@ from infocurve.report.tables import MISSING, interval, number
 from infocurve.studies.catalogue import CLAIMS
 from infocurve.studies.judging import weakest
 from infocurve.studies.results import PRIMARY
-from infocurve.studies.verdicts import INCONCLUSIVE, NOT_MEASURED, NOT_REPRODUCED, REPRODUCED, Claim
+from infocurve.studies.verdicts import INCONCLUSIVE, NOT_MEASURED, NOT_REPRODUCED, REPRODUCED, PaperClaim
 
 DEPENDS = "depends on the reading"
 SIGNS = {REPRODUCED: "✓", NOT_REPRODUCED: "✗", INCONCLUSIVE: "?"}
@@ -16,7 +16,7 @@ SIGNS = {REPRODUCED: "✓", NOT_REPRODUCED: "✗", INCONCLUSIVE: "?"}
 
 @dataclass(frozen=True)
 class Summary:
-    claim: Claim
+    claim: PaperClaim
     rows: pd.DataFrame
     calibration: pd.DataFrame
 

@@ -1,6 +1,7 @@
 """Numbers as a reader wants them, and the stopping study's tidy table as tables to read."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -33,6 +34,20 @@ def interval(low: float, high: float) -> str:
     ('[−0.5, 2]', '–')
     """
     return MISSING if pd.isna(low) else f"[{number(low)}, {number(high)}]"
+
+
+def cell(value: Any) -> str:
+    """Return any value as a table shows it."""
+    if pd.isna(value):
+        return MISSING
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def gauge(row: pd.Series) -> dict[str, float]:
+    """Return where an interval, its value and its threshold fall on a line from 0 to 100."""
+    marks = row[["low", "value", "high", "threshold"]].astype(float)
+    places = 8 + 84 * (marks - marks.min()) / (np.ptp(marks) or 1)
+    return {str(name): round(place, 1) for name, place in places.items()}
 
 
 def percent(value: float, low: float = np.nan, high: float = np.nan) -> str:

@@ -7,7 +7,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import yaml
 
@@ -15,7 +14,15 @@ from infocurve.report.findings import findings
 from infocurve.report.markdown import markdown
 from infocurve.report.pages import render
 from infocurve.report.summaries import SIGNS, reading_grids, summaries
-from infocurve.report.tables import MISSING, against_rivals, interval, number, scoreboard, under_wrong_noise
+from infocurve.report.tables import (
+    against_rivals,
+    cell,
+    gauge,
+    interval,
+    number,
+    scoreboard,
+    under_wrong_noise,
+)
 from infocurve.storage.atomic import write_text
 from infocurve.storage.parquet import open_table, provenance_of
 from infocurve.studies.calibration import LEAST_POWER, MOST_FALSE_ALARMS
@@ -57,9 +64,9 @@ def page(
     shrunk = tables["experiments"].query("caveat != ''").groupby("caveat", sort=False).family.unique()
     return render(
         "report.html",
-        {"number": number, "cell": _cell},
+        {"number": number, "cell": cell},
         interval=interval,
-        gauge=_gauge,
+        gauge=gauge,
         summaries=found,
         paragraphs=findings(tables["claims"], tables["experiments"]),
         grids=reading_grids(found),
@@ -80,19 +87,6 @@ def page(
         config=yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True, default_flow_style=None),
         versions=versions,
     )
-
-
-def _cell(value: Any) -> str:
-    if pd.isna(value):
-        return MISSING
-    return f"{value:g}" if isinstance(value, float) else str(value)
-
-
-def _gauge(row: pd.Series) -> dict[str, float]:
-    """Where an interval, its value and its threshold fall on a line from 0 to 100."""
-    marks = row[["low", "value", "high", "threshold"]].astype(float)
-    places = 8 + 84 * (marks - marks.min()) / (np.ptp(marks) or 1)
-    return {str(name): round(place, 1) for name, place in places.items()}
 
 
 INSTALLED = (

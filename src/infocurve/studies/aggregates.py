@@ -10,6 +10,7 @@ import pandas as pd
 
 from infocurve import InputError
 from infocurve.studies.experiments import EXPERIMENTS
+from infocurve.studies.plane.trajectories import diverged_runs
 from infocurve.studies.results import PRIMARY, ClassifierRuns, Reading, Results, read_joined
 
 NOT_RUN = "not run"
@@ -97,11 +98,13 @@ def fewer_runs(count: int, published: float | None, where: str = "") -> str:
 
 
 def kept_runs(trajectories: pd.DataFrame) -> tuple[pd.DataFrame, str]:
-    """The converged runs' rows, and the count in words. If none converged, all of them."""
+    """Return the converged runs' rows, and the count in words. If none converged, all of them."""
     total, kept = trajectories["run"].nunique(), trajectories[trajectories["converged"]]
+    lost = len(diverged_runs(trajectories))
+    remark = f", {lost} diverged" if lost else ""
     if kept.empty:
-        return trajectories, f"none of {total} converged"
-    return kept, f"{kept['run'].nunique()}/{total} runs"
+        return trajectories, f"none of {total} converged{remark}"
+    return kept, f"{kept['run'].nunique()}/{total} runs{remark}"
 
 
 def mean_curve(rows: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:

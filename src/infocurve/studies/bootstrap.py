@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import bdtr, betaincinv, stdtrit
 
 TAIL = 0.025
+_VALUES_AT_ONCE = 1_000_000
 _resamples = ContextVar("resamples", default=2000)
 
 
@@ -98,6 +99,22 @@ def means(sample: pd.Series | pd.DataFrame) -> Draws:
         return undefined(*sample.shape[1:])
     counts = _counts(tuple(sample.index[whole]), _resamples.get())
     return Draws(counts @ values[whole] / whole.sum(), int(whole.sum()))
+
+
+def of_means(sample: NDArray, seeds: pd.Index, statistic: Callable[[NDArray], NDArray]) -> Draws:
+    """Return a costly statistic of the mean over runs, which lie along the sample's first axis.
+
+    Few runs have few distinct resamples, and each is measured once.
+
+    >>> of_means(np.array([[1.0], [3.0]]), pd.Index([0, 1]), np.square).values[0].tolist()
+    [4.0]
+    """
+    distinct, places = np.unique(_counts(tuple(seeds), _resamples.get()), axis=0, return_inverse=True)
+    pieces = np.array_split(
+        distinct, min(len(distinct), 1 + len(distinct) * sample[0].size // _VALUES_AT_ONCE)
+    )
+    values = np.concatenate([statistic(np.tensordot(counts, sample, 1) / len(seeds)) for counts in pieces])
+    return Draws(values[places.ravel()], len(seeds))
 
 
 def share(sample: pd.Series) -> Estimate:

@@ -9,7 +9,7 @@ import pandas as pd
 from infocurve.studies.bootstrap import resampling
 from infocurve.studies.results import Results
 from infocurve.studies.simulation import Placebo, Trial
-from infocurve.studies.verdicts import REPRODUCED, Claim
+from infocurve.studies.verdicts import REPRODUCED, Claim, PaperClaim
 
 LEAST_POWER, MOST_FALSE_ALARMS = 0.8, 0.1
 # A trial's interval is rougher than a verdict's, which averages out over the trials.
@@ -17,7 +17,7 @@ TRIAL_RESAMPLES = 250
 COLUMNS = ["claim", "truth", "trials", "share_reproduced", "world", "violation", "smallest_caught"]
 
 
-def calibration_table(results: Results, claims: Sequence[Claim], trials: int) -> pd.DataFrame:
+def calibration_table(results: Results, claims: Sequence[PaperClaim], trials: int) -> pd.DataFrame:
     """Return two rows for each claim: where it is true, and where it is false by a random amount."""
     placebos = [(claim, claim.placebo) for claim in claims if claim.placebo]
     outcomes = np.empty((len(placebos), trials, 3, 2))
@@ -46,7 +46,7 @@ def calibration_table(results: Results, claims: Sequence[Claim], trials: int) ->
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
-def passes(claim: Claim, results: Results) -> bool:
+def passes(claim: PaperClaim, results: Results) -> bool:
     return all(finding.verdict == REPRODUCED for finding in claim.findings(results))
 
 

@@ -17,10 +17,13 @@ from infocurve.studies.verdicts import (
     WORST_FIRST,
     Claim,
     Finding,
+    PaperClaim,
 )
 
 
-def claims_table(results: Results, claims: Iterable[Claim], calibration: pd.DataFrame | None) -> pd.DataFrame:
+def claims_table(
+    results: Results, claims: Iterable[PaperClaim], calibration: pd.DataFrame | None
+) -> pd.DataFrame:
     """A claim holds when all its required rows do, so the weakest of them becomes its primary row.
 
     A test that failed its `calibration` gives no verdict. Without one, each interval is taken at its word.
@@ -41,10 +44,12 @@ def readings_table(claims: pd.DataFrame) -> pd.DataFrame:
     return table.assign(primary=table.reading == PRIMARY.name).reset_index(drop=True)
 
 
-def _judged(claim: Claim, results: Results, reading: Reading, objection: Objection | None) -> pd.DataFrame:
+def _judged(
+    claim: PaperClaim, results: Results, reading: Reading, objection: Objection | None
+) -> pd.DataFrame:
     role, label = ("required", "") if reading is PRIMARY else ("variant", reading.name)
     rows = pd.DataFrame(
-        _row(claim, replace(finding, variant=label), role) | {"reading": reading.name, "family": family}
+        claim_row(claim, replace(finding, variant=label), role) | {"reading": reading.name, "family": family}
         for family in claim.families
         for finding in replace(claim, families=(family,)).findings(replace(results, reading=reading))
     )
@@ -83,16 +88,17 @@ def weakest(rows: pd.DataFrame) -> pd.Series:
     return rows.loc[order.sort_values(["verdict", "excused", "margin"]).index].iloc[0]
 
 
-def _aside(claim: Claim, results: Results) -> Iterator[dict]:
+def _aside(claim: PaperClaim, results: Results) -> Iterator[dict]:
     for family in claim.families:
-        for finding in claim.beside(results, family) if claim.beside else ():
-            yield _row(claim, finding, "variant" if finding.variant else "secondary")
+        for finding in claim.beside(claim.evidence(results, family)) if claim.beside else ():
+            yield claim_row(claim, finding, "variant" if finding.variant else "secondary")
     for family, change in claim.variants.items():
-        for finding in claim.check(results, family):
-            yield _row(claim, replace(finding, variant=change), "variant")
+        for finding in claim.check(claim.evidence(results, family)):
+            yield claim_row(claim, replace(finding, variant=change), "variant")
 
 
-def _row(claim: Claim, finding: Finding, role: str) -> dict:
+def claim_row(claim: Claim, finding: Finding, role: str) -> dict:
+    """Return a finding as a row of claims.parquet."""
     holds = finding.holds
     return {
         "claim": claim.name,
@@ -129,7 +135,7 @@ def attrition_table(results: Results) -> pd.DataFrame:
             "runs": len(runs.final),
             "discarded": (~runs.final.converged).sum(),
             "collapsed": runs.final.collapsed.sum(),
-            "diverged": (~np.isfinite(runs.final.train_loss)).sum(),
+            "diverged": len(runs.diverged),
         }
         for family in results.families("plane")
         for runs in results.classifiers(family)

@@ -15,9 +15,11 @@ from numpy.typing import NDArray
 from infocurve.plane.coordinates import coordinates
 from infocurve.storage.parquet import read_table
 from infocurve.storage.schemas import ENTROPIES, STUDENT_EIGENVALUES
-from infocurve.studies.plane.trajectories import AGAINST_CLEAN
+from infocurve.studies.plane.labelling import Labelling
+from infocurve.studies.plane.trajectories import AGAINST_CLEAN, diverged_runs
 
 STAGES = 20
+SYMMETRIC = "symmetric"
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class ClassifierRuns(Runs):
 
     `points` has a row for each run and step, in that order. Its index counts into `tables(column)`, which
     gives the confusions (points, K, K) under the noisy labels for "count", and the clean for "count_clean".
+    `labelling` describes the test labels. Without it they are as the first paper has them: classes of one
+    size, under symmetric noise.
     """
 
     noise: float
@@ -59,10 +63,37 @@ class ClassifierRuns(Runs):
     points: pd.DataFrame
     tables: Callable[[str], NDArray]
     estimator: str
+    kind: str = SYMMETRIC  # of the noise
+    labelling: Labelling | None = None
 
     @property
     def label(self) -> str:
-        return f"{super().label}, p = {self.noise:g}"
+        if self.kind == SYMMETRIC:
+            return f"{super().label}, p = {self.noise:g}"
+        return f"{super().label}, {self.kind} noise, p = {self.noise:.4g}"
+
+    @cached_property
+    def uneven(self) -> Labelling | None:
+        """The test labels, if they are not as the first paper has them."""
+        labelling = self.labelling
+        if labelling is None:
+            return None
+        is_symmetric = labelling.is_symmetric or not (self.noise or labelling.rate)
+        return None if is_symmetric and labelling.is_balanced else labelling
+
+    @property
+    def chance_error(self) -> float:
+        """The clean error of always naming the commonest class."""
+        return 1 - (self.uneven.balance.max() if self.uneven else 1 / self.classes)
+
+    @property
+    def test_noise(self) -> float:
+        """The share of wrong test labels. A file's noisy labels may be for training alone."""
+        return self.uneven.rate if self.uneven else self.noise
+
+    @property
+    def diverged(self) -> pd.Index:
+        return diverged_runs(self.points)
 
     @property
     def classes(self) -> int:
@@ -127,20 +158,20 @@ class ClassifierRuns(Runs):
         A run that leaps over a stage, or never reaches it, lends it the nearest point.
         """
         best = np.minimum.accumulate(self.values("error_clean"), axis=1)
-        place = (STAGES * share_learnt(best, self.classes)).clip(max=STAGES - 1e-9)[:, None, :]
+        place = (STAGES * share_learnt(best, self.chance_error)).clip(max=STAGES - 1e-9)[:, None, :]
         stage = np.arange(STAGES)[:, None]
         inside = np.floor(place) == stage
         np.put_along_axis(inside, np.abs(place - stage - 0.5).argmin(-1, keepdims=True), True, axis=-1)
         return inside / inside.sum(-1, keepdims=True)
 
 
-def share_learnt(error_clean: NDArray, classes: int) -> NDArray[np.float64]:
+def share_learnt(error_clean: NDArray, chance_error: float) -> NDArray[np.float64]:
     """How far along its path a run is, from 0 at chance to 1 without error. It is the α-chain's t.
 
-    >>> share_learnt(np.array([0.6, 0.25, 0]), classes=2).tolist()
+    >>> share_learnt(np.array([0.6, 0.25, 0]), chance_error=0.5).tolist()
     [0.0, 0.5, 1.0]
     """
-    return (1 - error_clean / (1 - 1 / classes)).clip(0, 1)
+    return (1 - error_clean / chance_error).clip(0, 1)
 
 
 def measure(noisy: NDArray, clean: NDArray, estimator: str) -> dict[str, NDArray]:
@@ -163,7 +194,21 @@ class StudentRuns(Runs):
 
     @property
     def diverged(self) -> pd.Index:
-        return pd.Index(self.steps.run[~np.isfinite(self.steps.train_mse)].unique())
+        lost = pd.Index(self.steps.run[~np.isfinite(self.steps.train_mse)].unique())
+        if "diverged" not in self.outcomes:
+            return lost
+        return lost.union(self.outcomes.index[self.outcomes.diverged.eq(True)])
+
+    @property
+    def seeds(self) -> pd.Index:
+        return self.outcomes.index
+
+    def without(self, seeds: pd.Index) -> Self:
+        """Return the same experiment, less these runs."""
+        steps, eigenvalues, entropies = (
+            table[~table.run.isin(seeds)] for table in (self.steps, self.eigenvalues, self.entropies)
+        )
+        return type(self)(self.setting, self.outcomes.drop(seeds), steps, eigenvalues, entropies)
 
     @property
     def least_error(self) -> pd.Series:
@@ -223,15 +268,34 @@ class Results:
         return self._cut[key]
 
     def _classifiers(self, setting: dict) -> Iterator[ClassifierRuns]:
-        for _, rows in self._rows("trajectories", setting).groupby("noise"):
-            points, noise = rows.sort_values(["run", "step"], ignore_index=True), float(rows.noise.iloc[0])
+        trajectories = self._rows("trajectories", setting)
+        kinds = _noise_kinds(trajectories)
+        levels = trajectories.groupby([kinds != SYMMETRIC, kinds, trajectories.noise])
+        for _, rows in levels:
+            points = rows.sort_values(["run", "step"], ignore_index=True)
+            noise, kind = float(rows.noise.iloc[0]), _noise_kinds(rows).iloc[0]
             tables = partial(self._confusions, setting, points)
-            runs = ClassifierRuns(setting, noise, np.unique(points.step), points, tables, self.estimator)
+            labelling = self._labelling(setting, points)
+            runs = ClassifierRuns(
+                setting, noise, np.unique(points.step), points, tables, self.estimator, kind, labelling
+            )
             yield runs.estimated_by(self.reading.estimator) if self.reading.estimator else runs
 
+    def _at_level(self, name: str, setting: dict, points: pd.DataFrame) -> pd.DataFrame:
+        """Return a table's rows for the experiment and the noise that these points have."""
+        rows = self._rows(name, setting)
+        rows = rows[rows.noise == points.noise.iloc[0]]
+        return rows[_noise_kinds(rows) == _noise_kinds(points).iloc[0]]
+
+    def _labelling(self, setting: dict, points: pd.DataFrame) -> Labelling | None:
+        if "transitions" not in self.tables:
+            return None
+        cells = self._at_level("transitions", setting, points)
+        is_symmetric = _noise_kinds(points).iloc[0] == SYMMETRIC
+        return Labelling(cells[cells.part == "test"], int(setting["classes"]), is_symmetric)
+
     def _confusions(self, setting: dict, points: pd.DataFrame, column: str) -> NDArray[np.float64]:
-        cells = self._rows("confusions", setting)
-        cells = cells[cells.noise == points.noise.iloc[0]]
+        cells = self._at_level("confusions", setting, points)
         seeds, steps, classes = np.unique(points.run), np.unique(points.step), int(setting["classes"])
         tables = np.zeros((len(points), classes, classes))
         point = seeds.searchsorted(cells.run) * len(steps) + steps.searchsorted(cells.step)
@@ -255,6 +319,13 @@ class Results:
     def _rows(self, name: str, setting: Mapping[str, Any]) -> pd.DataFrame:
         table = self.tables[name]
         return table[table.experiment == setting["experiment"]]
+
+
+def _noise_kinds(rows: pd.DataFrame) -> pd.Series:
+    """Return each row's kind of noise. Tables from earlier releases have only symmetric noise."""
+    if "noise_kind" not in rows:
+        return pd.Series(SYMMETRIC, rows.index)
+    return rows.noise_kind.fillna(SYMMETRIC)
 
 
 def read_by_name(paths: Iterable[str | Path]) -> dict[str, pd.DataFrame]:

@@ -33,6 +33,7 @@ class Placebo:
     false_from: float
     up_to: float
     true_at: float = 0
+    families: tuple[str, ...] = ()  # those that decide the claim, as against its controls
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,16 @@ class Trial:
 
     real: Results
     number: int
+    families: tuple[str, ...] = ()  # the placebo's
     _made: dict[tuple[Any, str], list[Any]] = field(default_factory=dict)
 
     def results(self, placebo: Placebo, size: float) -> Results:
-        return replace(self.real, simulated=cache(lambda family: placebo.simulate(self, family, size)))
+        trial = replace(self, families=placebo.families)
+        return replace(self.real, simulated=cache(lambda family: placebo.simulate(trial, family, size)))
+
+    def is_odd_one(self, family: str) -> bool:
+        """Return whether this is the one family, drawn at random, in which the claim is violated."""
+        return bool(family == self.random("network").choice(self.families))
 
     def random(self, purpose: str) -> Random:
         """Return a generator that starts alike whenever this trial asks for the same purpose."""

@@ -1,17 +1,18 @@
 """What a claim is made of: findings, each an interval that a threshold turns into a verdict."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Literal, TypedDict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, Literal, Self, TypedDict, TypeVar
 
 import numpy as np
 
 from infocurve.studies.bootstrap import Draws, Estimate
-from infocurve.studies.results import Reading, Results, Runs
+from infocurve.studies.results import PRIMARY, Reading, Results, Runs
 from infocurve.studies.simulation import Placebo
 
 REPRODUCED, INCONCLUSIVE, NOT_REPRODUCED = "reproduced", "inconclusive", "not reproduced"
 WORST_FIRST = (NOT_REPRODUCED, INCONCLUSIVE, REPRODUCED)
+NOT_APPLICABLE = "does not apply"
 FEWEST_RUNS = 5
 NOT_MEASURED = "Not measured"
 
@@ -90,33 +91,91 @@ def share_against(name: str, measured: Estimate, control: Estimate) -> Differenc
     }
 
 
-Check = Callable[[Results, str], Iterator[Finding]]
+AnyRuns = TypeVar("AnyRuns", bound=Runs)
+
+
+def _no_control(role: str) -> list[Any]:
+    return []
+
+
+@dataclass(frozen=True)
+class Evidence(Generic[AnyRuns]):
+    """The runs that a claim is asked of. `control(role)` gives those that they are compared with, if any."""
+
+    runs: Sequence[AnyRuns]
+    control: Callable[[str], Sequence[AnyRuns]] = _no_control
+    reading: Reading = PRIMARY
+    name: str = ""  # of the case, if several sets of runs make one
+
+
+Check = Callable[[Evidence[Any]], Iterator[Finding]]
+# Says why a claim can't be asked of some runs, or returns None if it can.
+Need = Callable[[Any], str | None]
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """How a claim that compares several sets of runs finds them, and what to say if there are none."""
+
+    find: Callable[[Sequence[Any]], Iterator[Evidence[Any]]]
+    otherwise: str
 
 
 @dataclass(frozen=True)
 class Claim:
-    """Written as `@partial(Claim, name=…)` above its check, which yields all that must hold in one family."""
+    """Written as `@partial(Claim, name=…)` above its check, which yields all that must hold of some runs."""
 
     check: Check
     name: str
+    study: Literal["plane", "curvature"]
     statement: str  # what the test sees, in plain words
     paper_says: str  # in our words, for someone who has not read it
     holds_when: str
-    figure: str
-    families: tuple[str, ...]  # the config's entries that decide the verdict; for P12, a whole study
-    companion: str = ""  # a second figure
     hinges_on: str = ""  # what, other than more runs, could change the verdict
     placebo: Placebo | None = None
-    readings: tuple[Reading, ...] = ()  # other than the primary one
-    variants: Mapping[str, str] = field(default_factory=dict)  # other experiments, each with a label
     beside: Check | None = None  # findings that have no say in the verdict
+    needs: tuple[Need, ...] = ()
+    instead: Check | None = None  # what can still be said of runs that the claim doesn't apply to
+    contrast: Contrast | None = None  # without one, each set of runs is judged by itself
+    required_control: str = ""  # the role without which there is no verdict
     tallied: bool = True
 
+
+@dataclass(frozen=True, kw_only=True)
+class PaperClaim(Claim):
+    """A claim in the papers' report, with the config's entries that it is asked of."""
+
+    figure: str
+    families: tuple[str, ...]  # those that decide the verdict. A study's name stands for all of its own
+    companion: str = ""  # a second figure
+    controls: Mapping[str, str] = field(default_factory=dict)  # the entry in each role
+    readings: tuple[Reading, ...] = ()  # other than the primary one
+    variants: Mapping[str, str] = field(default_factory=dict)  # other experiments, each with a label
+
+    @classmethod
+    def of(cls, claim: Claim, figure: str, families: tuple[str, ...], **others: Any) -> Self:
+        """Return the claim, bound to these entries."""
+        placebo = claim.placebo and replace(claim.placebo, families=families)
+        own: dict[str, Any] = vars(claim) | {"placebo": placebo}
+        return cls(**own, figure=figure, families=families, **others)
+
+    def evidence(self, results: Results, family: str) -> Evidence[Any]:
+        """Return one entry's runs, with the controls."""
+        runs_of: Callable[[str], list[Any]]
+        runs_of = results.classifiers if self.study == "plane" else results.students
+        names = results.families(family) if family == self.study else [family]
+        runs = [each for name in names for each in runs_of(name)]
+        return Evidence(runs, lambda role: runs_of(self.controls[role]), results.reading)
+
     def findings(self, results: Results) -> Iterator[Finding]:
-        """All that the verdict rests on: real and simulated runs alike come through here."""
+        """Yield all that the verdict rests on: real and simulated runs alike come through here."""
         for family in self.families:
+            evidence = self.evidence(results, family)
+            if self.required_control and not evidence.control(self.required_control):
+                yield not_measured(results, self.controls[self.required_control])
+                continue
             finding = None
-            for finding in self.check(results, family):
+            for finding in self.check(evidence):
                 yield finding
             if finding is None:
                 yield not_measured(results, family)

@@ -1,5 +1,7 @@
 """The two arms of a noise injection, side by side: the run that gets noise, and its clean continuation."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 
 from infocurve.studies.results import StudentRuns
@@ -10,7 +12,7 @@ NEAR = 25
 DECIMALS = 4
 
 
-def arms(experiments: list[StudentRuns]) -> list[tuple[StudentRuns, StudentRuns]]:
+def arms(experiments: Sequence[StudentRuns]) -> list[tuple[StudentRuns, StudentRuns]]:
     """Each experiment that switches to noise, with its clean continuation."""
     noisy, clean = (
         [runs for runs in experiments if runs.setting["switch_to"] == to] for to in ("noisy", "clean")

@@ -14,9 +14,10 @@ from infocurve.plotting.style import BLUE, INK, ORANGE, footnote, headline, lege
 from infocurve.studies.aggregates import Aggregates
 from infocurve.studies.bootstrap import means, median, share
 from infocurve.studies.choices import at_steps, best_fixed_step, first_at_floor, relative_excess
-from infocurve.studies.results import Reading, Results, StudentRuns
+from infocurve.studies.curvature import needs
+from infocurve.studies.results import Reading, StudentRuns
 from infocurve.studies.simulation import Placebo, Trial
-from infocurve.studies.verdicts import Claim, Finding, above, against, below
+from infocurve.studies.verdicts import Claim, Evidence, Finding, above, against, below
 
 FIXED = "the best fixed step, chosen on the other runs"
 CROSSING, CONSTANT = "the crossing, which needs the teacher", "the constant predictor"
@@ -76,8 +77,8 @@ def excess_by_rule(runs: StudentRuns) -> dict[str, pd.Series]:
     }
 
 
-def _other_rules(results: Results, family: str) -> Iterator[Finding]:
-    for runs in results.students(family):
+def _other_rules(evidence: Evidence[StudentRuns]) -> Iterator[Finding]:
+    for runs in evidence.runs:
         rules = excess_by_rule(runs)
         for rule, excess in rules.items():
             yield Finding(f"Mean excess error of {rule}", runs, means(excess).estimate())
@@ -92,9 +93,23 @@ def _other_rules(results: Results, family: str) -> Iterator[Finding]:
         yield Finding("Share of runs that are censored", runs, share(outcomes.censored))
 
 
+def _against_noisy_targets(evidence: Evidence[StudentRuns]) -> Iterator[Finding]:
+    """Yield the same findings for runs that cross, but have only noisy targets to be tested on."""
+    for runs in evidence.runs:
+        if not any(need(runs) for need in needs.THE_STOP):
+            noisy = replace(runs, steps=runs.steps.assign(test_mse_clean=runs.steps.test_mse))
+            tested = runs.steps.dropna(subset="test_mse").sort_values(["test_mse", "step"])
+            best = tested.groupby("run").step.first()
+            stops = runs.outcomes.crossing_step.astype(float).fillna(runs.outcomes.last_step)
+            scored = crossing_at(replace(noisy, outcomes=runs.outcomes.assign(test_min_step=best)), stops)
+            for finding in _at_the_crossing(scored):
+                yield replace(finding, measure=f"{finding.measure}, on the noisy test targets")
+
+
 @partial(
     Claim,
     name="C1",
+    study="curvature",
     statement="The crossing is near the best step in most runs, and beats stopping at a fixed step",
     paper_says="The best time to stop is when the network fits its noisy data as well as the true"
     " function, the teacher, does. That step is the crossing.",
@@ -102,22 +117,24 @@ def _other_rules(results: Results, family: str) -> Iterator[Finding]:
     " test error than stopping at the best fixed step",
     hinges_on="These are two findings: the test minimum is flat, so a crossing can be far from it and cost"
     " little.",
-    figure="curvature_fig1",
-    families=("teacher_many",),
     placebo=mistimed,
-    readings=tuple(Reading(name, {"teacher_many": other}) for name, other in STUDENT_READINGS.items()),
-    variants={"teacher_student": "Figure 1's runs"},
     beside=_other_rules,
+    needs=(*needs.THE_STOP, needs.clean_targets),
+    instead=_against_noisy_targets,
 )
-def crossing_is_at_minimum(results: Results, family: str) -> Iterator[Finding]:
-    for runs in results.students(family):
-        excess = _excess(runs)
-        outcomes, fixed = runs.outcomes.loc[excess.index], at_steps(excess, best_fixed_step(excess))
-        stop, best = outcomes.crossing_step.astype(float).fillna(outcomes.last_step), outcomes.test_min_step
-        near = share((stop - best).abs() <= NEAR * best)
-        yield Finding("Share of crossings within 20% of the best step", runs, near, above(0.5))
-        mean = against(FIXED, means(outcomes.excess_error), means(fixed))
-        yield Finding("Mean relative excess error at the crossing", runs, holds=below(0), **mean)
+def crossing_is_at_minimum(evidence: Evidence[StudentRuns]) -> Iterator[Finding]:
+    for runs in evidence.runs:
+        yield from _at_the_crossing(runs)
+
+
+def _at_the_crossing(runs: StudentRuns) -> Iterator[Finding]:
+    excess = _excess(runs)
+    outcomes, fixed = runs.outcomes.loc[excess.index], at_steps(excess, best_fixed_step(excess))
+    stop, best = outcomes.crossing_step.astype(float).fillna(outcomes.last_step), outcomes.test_min_step
+    near = share((stop - best).abs() <= NEAR * best)
+    yield Finding("Share of crossings within 20% of the best step", runs, near, above(0.5))
+    mean = against(FIXED, means(outcomes.excess_error), means(fixed))
+    yield Finding("Mean relative excess error at the crossing", runs, holds=below(0), **mean)
 
 
 def _excess(runs: StudentRuns) -> pd.DataFrame:

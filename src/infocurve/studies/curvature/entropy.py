@@ -1,6 +1,6 @@
 """C4, C5 and C6: where the sub-manifold's entropy and the whole model's peak."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -13,18 +13,29 @@ from infocurve.storage.schemas import OTHER_DELTAS
 from infocurve.studies.aggregates import Aggregates, caveats, median_curve
 from infocurve.studies.bootstrap import Estimate, means, median, rank_correlation, share
 from infocurve.studies.choices import at_steps, relative_excess
-from infocurve.studies.curvature.crossing import CENTRED, STUDENT_READINGS
-from infocurve.studies.results import PRIMARY, Reading, Results, StudentRuns, on_grid
+from infocurve.studies.contrasts import alike_but_for
+from infocurve.studies.curvature import needs
+from infocurve.studies.curvature.crossing import STUDENT_READINGS
+from infocurve.studies.results import PRIMARY, Reading, StudentRuns, on_grid
 from infocurve.studies.simulation import Placebo, Trial, wobble
-from infocurve.studies.verdicts import Claim, Finding, above, against, not_measured, share_against
+from infocurve.studies.verdicts import (
+    Claim,
+    Contrast,
+    Evidence,
+    Finding,
+    above,
+    against,
+    share_against,
+)
 
 BASELINE, NOISELESS = "teacher_baseline", "teacher_noiseless"
 FITTED, FITTED_NOISELESS = "teacher_fitted", "teacher_fitted_noiseless"
+WITHOUT_NOISE = "noiseless"  # the control's role
 BAND_READINGS = STUDENT_READINGS | {
     "the log-likelihood's scale": "teacher_likelihood",
     "the Fisher matrix": "teacher_fisher",
 }
-_WIDTH_READINGS = (
+WIDTH_READINGS = (
     Reading("the Fisher matrix", model_entropy="model_entropy"),
     Reading("the 50 sharpest directions alone", model_entropy="sharp_entropy"),
     Reading("the flat directions alone", model_entropy="flat_entropy"),
@@ -55,8 +66,8 @@ def missing_the_band(trial: Trial, family: str, size: float) -> list[StudentRuns
     return made
 
 
-def _early_peaks(results: Results, family: str) -> Iterator[Finding]:
-    for runs in results.students(family):
+def _early_peaks(evidence: Evidence[StudentRuns]) -> Iterator[Finding]:
+    for runs in evidence.runs:
         peak = on_grid(runs.entropies, "submanifold_volume").dropna(how="all").idxmax(axis=1)
         early = share(peak <= 0.1 * runs.entropies.step.max())
         yield Finding("Share of runs that peak in the first tenth of training", runs, early)
@@ -65,19 +76,17 @@ def _early_peaks(results: Results, family: str) -> Iterator[Finding]:
 @partial(
     Claim,
     name="C4",
+    study="curvature",
     statement="Along its sharp directions, the basin is widest at the crossing",
     paper_says="Measured along its few sharp directions alone, the loss's basin is widest at the crossing.",
     holds_when="most crossings fall in the band around that maximum, and more often than other steps do",
     hinges_on="Single runs can show the paper's picture, even where crossings hit the band only by chance.",
-    figure="curvature_fig3",
-    companion="curvature_fig3_readings",
-    families=(BASELINE,),
     placebo=missing_the_band,
-    readings=(CENTRED, *(Reading(name, {BASELINE: other}) for name, other in BAND_READINGS.items())),
     beside=_early_peaks,
+    needs=(*needs.THE_STOP, needs.eigenvalues, needs.volume_at_the_crossing),
 )
-def submanifold_peaks_at_crossing(results: Results, family: str) -> Iterator[Finding]:
-    for runs in results.students(family):
+def submanifold_peaks_at_crossing(evidence: Evidence[StudentRuns]) -> Iterator[Finding]:
+    for runs in evidence.runs:
         entropies = banded(runs)
         chance = on_grid(entropies, "in_band").mean(axis=1).drop(runs.diverged)
         inside = at_crossing(runs, entropies).in_band.reindex(chance.index, fill_value=False)
@@ -116,7 +125,7 @@ _WIDENING = "entropies of the real range and wobble, which grow with the fit"
 )
 def widest_is_best(trial: Trial, family: str, size: float) -> list[StudentRuns]:
     made = [_following(runs, trial, size, -runs.curves("test_mse_clean")) for runs in trial.students(family)]
-    if family == FITTED:
+    if family in trial.families:
         return made
     return [
         replace(
@@ -137,51 +146,61 @@ def narrowing(trial: Trial, family: str, size: float) -> list[StudentRuns]:
     return [_following(runs, trial, size / 2, runs.curves("train_mse")) for runs in trial.students(family)]
 
 
-def _how_fitted(results: Results, family: str) -> Iterator[Finding]:
-    for runs in results.students(family):
+def _with_and_without_noise(everything: Sequence[StudentRuns]) -> Iterator[Evidence[StudentRuns]]:
+    """Yield each noisy experiment that has a noiseless twin, which is its control."""
+    for recipe in alike_but_for("data.noise", everything):
+        noiseless = [runs for runs in recipe if not runs.outcomes.noise.any()]
+        for runs in recipe:
+            if noiseless and runs.outcomes.noise.any():
+                yield Evidence([runs], {WITHOUT_NOISE: noiseless}.__getitem__)
+
+
+def _how_fitted(evidence: Evidence[StudentRuns]) -> Iterator[Finding]:
+    for runs in evidence.runs:
         last = runs.curves("train_mse").iloc[:, -1] / runs.outcomes.noise
         yield Finding("Final training error over the noise variance, median", runs, median(last))
-        late = _widest_step(runs, results.reading) >= 0.9 * runs.entropies.step.max()
+        late = _widest_step(runs, evidence.reading) >= 0.9 * runs.entropies.step.max()
         yield Finding("Share of runs that peak in the last tenth of training", runs, share(late))
 
 
 @partial(
     Claim,
     name="C5",
+    study="curvature",
     statement="Over all directions, the widest point is overfitted, and more so with noise than without",
     paper_says="Measured over all directions, the widest point of the loss is an overfitted one, unless"
     " the data has no noise. The paper argues this, and does not measure it.",
     holds_when="trained until the rows are fitted, the Hessian's entropy mostly peaks after the test"
     " minimum, at a larger excess error than without noise",
     hinges_on="Which directions count, which matrix and δ give the entropy, and how long training goes on.",
-    figure="model_entropy",
-    families=(FITTED,),
     placebo=widest_is_best,
-    readings=_WIDTH_READINGS,
     beside=_how_fitted,
+    needs=(needs.steady_targets, needs.clean_targets, needs.the_whole_spectrum),
+    contrast=Contrast(
+        _with_and_without_noise, "It needs students of a teacher, with a sweep of data.noise that includes 0."
+    ),
+    required_control=WITHOUT_NOISE,
 )
-def widest_point_overfits(results: Results, family: str) -> Iterator[Finding]:
-    if not results.students(FITTED_NOISELESS):
-        yield not_measured(results, FITTED_NOISELESS)
-    for runs, noiseless in zip(results.students(family), results.students(FITTED_NOISELESS), strict=False):
-        widest = _widest_step(runs, results.reading)
+def widest_point_overfits(evidence: Evidence[StudentRuns]) -> Iterator[Finding]:
+    for runs, noiseless in zip(evidence.runs, evidence.control(WITHOUT_NOISE), strict=False):
+        widest = _widest_step(runs, evidence.reading)
         # The entropy is measured far less often than the error: its next step after the minimum is no later.
-        steps = _model_entropy(runs, results.reading).columns
+        steps = _model_entropy(runs, evidence.reading).columns
         least = runs.outcomes.test_min_step[widest.index].astype(float)
         late = share(pd.Series(steps.searchsorted(widest) > steps.searchsorted(least)))
         measure = "Share of runs whose model entropy peaks after the test minimum"
         yield Finding(measure, runs, late, above(0.5))
         both = {"noisy": runs, "clean": noiseless}
         pair = pd.DataFrame(
-            {name: _excess_at_widest(each, results.reading) for name, each in both.items()}
+            {name: _excess_at_widest(each, evidence.reading) for name, each in both.items()}
         ).dropna()
         worse = against("noiseless runs", means(pair.noisy), means(pair.clean))
         yield Finding("Relative excess error at that peak", runs, holds=above(0), **worse)
 
 
-def _step_by_step(results: Results, family: str) -> Iterator[Finding]:
-    for runs in results.students(family):
-        changes = _correlation(*(curves.diff(axis=1) for curves in _fit_and_entropy(runs, results.reading)))
+def _step_by_step(evidence: Evidence[StudentRuns]) -> Iterator[Finding]:
+    for runs in evidence.runs:
+        changes = _correlation(*(curves.diff(axis=1) for curves in _fit_and_entropy(runs, evidence.reading)))
         yield Finding("Rank correlation of the changes between steps", runs, changes, above(0))
         for part in "sharp", "flat":
             entropy = _model_entropy(runs, Reading("", model_entropy=f"{part}_entropy"))
@@ -194,20 +213,19 @@ def _step_by_step(results: Results, family: str) -> Iterator[Finding]:
 @partial(
     Claim,
     name="C6",
+    study="curvature",
     statement="As the fit improves along training, the basin widens",
     paper_says="The better a network fits its data, the wider the basin it is in: the two don't compete."
     " The paper argues this, and does not measure it.",
     holds_when="trained until the rows are fitted, their rank correlation within a run is positive",
     hinges_on="Which directions count, which matrix and δ give the entropy, and how long training goes on.",
-    figure="model_entropy",
-    families=(FITTED,),
     placebo=narrowing,
-    readings=_WIDTH_READINGS,
     beside=_step_by_step,
+    needs=(needs.steady_targets, needs.the_whole_spectrum),
 )
-def likelihood_rises_with_entropy(results: Results, family: str) -> Iterator[Finding]:
-    for runs in results.students(family):
-        levels = _correlation(*_fit_and_entropy(runs, results.reading))
+def likelihood_rises_with_entropy(evidence: Evidence[StudentRuns]) -> Iterator[Finding]:
+    for runs in evidence.runs:
+        levels = _correlation(*_fit_and_entropy(runs, evidence.reading))
         yield Finding("Rank correlation within a run", runs, levels, above(0))
 
 

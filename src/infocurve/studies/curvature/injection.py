@@ -1,6 +1,6 @@
 """C2, C3 and Figure 2: what noise does to the eigenvalues, against a clean continuation of the same run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -12,14 +12,17 @@ from infocurve import InputError
 from infocurve.plotting.style import BLUE, GREY, INK, RED, draw_band, footnote, headline, legend_above, styled
 from infocurve.studies.aggregates import Aggregates, median_curve
 from infocurve.studies.bootstrap import means, share
-from infocurve.studies.curvature import sharp_direction
+from infocurve.studies.contrasts import alike_but_for
+from infocurve.studies.curvature import needs, sharp_direction
 from infocurve.studies.curvature.arms import NEAR, arms, drops, pairs, side_by_side
 from infocurve.studies.curvature.crossing import CENTRED, DEVIATION, LATER
-from infocurve.studies.results import Reading, Results, StudentRuns
+from infocurve.studies.results import Reading, StudentRuns
 from infocurve.studies.simulation import Placebo, Trial
 from infocurve.studies.verdicts import (
     Claim,
+    Contrast,
     Control,
+    Evidence,
     Finding,
     Threshold,
     above,
@@ -37,11 +40,12 @@ INJECTION_READINGS = {
     DEVIATION: "injection_deviation",
     LATER: "injection_later",
 }
-_READINGS = (
+READINGS = (
     Reading("200 steps later", horizon=200),
     CENTRED,
     *(Reading(name, {BASELINE: other}) for name, other in INJECTION_READINGS.items()),
 )
+UNSWITCHED = "unswitched"  # the role of the same students, with noise from the start
 LOWER = [2, 3, 4, 5]
 UNMOVED, HORIZON = 0.05, 50
 
@@ -92,9 +96,20 @@ def dropping_less(trial: Trial, family: str, size: float) -> list[StudentRuns]:
     return _rescaled(trial, family, first=0.01, lower=size - 0.5)
 
 
-def _in_its_own_units(results: Results, family: str) -> Iterator[Finding]:
-    yield from sharp_direction.findings(results)
-    for noisy, clean in arms(results.students(family)):
+def _both_arms(everything: Sequence[StudentRuns]) -> Iterator[Evidence[StudentRuns]]:
+    for recipe in alike_but_for("training.switch.to", everything):
+        if arms(recipe):
+            yield Evidence(recipe)
+
+
+_TWO_ARMS = Contrast(
+    _both_arms, "It needs students of a teacher, with a sweep of training.switch.to over noisy and clean."
+)
+
+
+def _in_its_own_units(evidence: Evidence[StudentRuns]) -> Iterator[Finding]:
+    yield from sharp_direction.findings(evidence.control(UNSWITCHED))
+    for noisy, clean in arms(evidence.runs):
         # λ₁ could seem untouched just by being much the largest.
         first, lower = (means(pairs(noisy, clean, 0, ranks).moved) for ranks in ([1], LOWER))
         measure = "Absolute change of λ₁ in its own units, at the switch"
@@ -104,20 +119,19 @@ def _in_its_own_units(results: Results, family: str) -> Iterator[Finding]:
 @partial(
     Claim,
     name="C2",
+    study="curvature",
     statement="Adding noise to the targets leaves the sharpest curvature as it was",
     paper_says="Adding noise to the targets midway leaves the loss's sharpest curvature, λ₁, as it was.",
     holds_when="λ₁ is within 5% of a clean continuation's from the switch to noise until 50 steps later",
     hinges_on="The sharpest direction shifts all outputs alike, and its curvature contains no target.",
-    figure="curvature_fig2",
-    companion="sharp_direction",
-    families=(BASELINE,),
     placebo=moving_first,
-    readings=_READINGS,
     beside=_in_its_own_units,
+    needs=(needs.a_switch, needs.eigenvalues),
+    contrast=_TWO_ARMS,
 )
-def first_eigenvalue_ignores_noise(results: Results, family: str) -> Iterator[Finding]:
-    for noisy, clean in arms(results.students(family)):
-        first, horizon = side_by_side(noisy, clean).query("rank == 1"), results.reading.horizon or HORIZON
+def first_eigenvalue_ignores_noise(evidence: Evidence[StudentRuns]) -> Iterator[Finding]:
+    for noisy, clean in arms(evidence.runs):
+        first, horizon = side_by_side(noisy, clean).query("rank == 1"), evidence.reading.horizon or HORIZON
         for delay in 0, horizon:
             moved = first.change.abs()[first.since.between(0, delay)].groupby(first.run).max()
             when = f"the largest within {delay} steps" if delay else "at the switch"
@@ -126,8 +140,8 @@ def first_eigenvalue_ignores_noise(results: Results, family: str) -> Iterator[Fi
             )
 
 
-def _one_by_one(results: Results, family: str) -> Iterator[Finding]:
-    for noisy, clean in arms(results.students(family)):
+def _one_by_one(evidence: Evidence[StudentRuns]) -> Iterator[Finding]:
+    for noisy, clean in arms(evidence.runs):
         yield _mean_drop(noisy, clean, HORIZON)
         yield _counted_drops(noisy, clean)
         for rank, name in zip(LOWER, "₂₃₄₅", strict=True):
@@ -138,25 +152,24 @@ def _one_by_one(results: Results, family: str) -> Iterator[Finding]:
 @partial(
     Claim,
     name="C3",
+    study="curvature",
     statement="The same noise lowers the second to fifth sharpest curvatures, on average",
     paper_says="The same noise suddenly flattens the loss along its next four directions, λ₂…λ₅.",
     holds_when="at the switch, λ₂…λ₅ are on average below the clean continuation's; or, where they are"
     " ordered by magnitude, one of them drops below 0 in more runs than without noise",
     hinges_on="Ordered by magnitude, a negative eigenvalue can take a positive one's place, which looks"
     " like a drop.",
-    figure="curvature_fig2",
-    companion="curvature_fig2_readings",
-    families=(BASELINE,),
     placebo=dropping_less,
-    readings=_READINGS,
     beside=_one_by_one,
+    needs=(needs.a_switch, needs.eigenvalues, needs.five_eigenvalues),
+    contrast=_TWO_ARMS,
 )
-def lower_eigenvalues_drop(results: Results, family: str) -> Iterator[Finding]:
-    for noisy, clean in arms(results.students(family)):
+def lower_eigenvalues_drop(evidence: Evidence[StudentRuns]) -> Iterator[Finding]:
+    for noisy, clean in arms(evidence.runs):
         if noisy.setting["order"] == "magnitude":
             yield _counted_drops(noisy, clean)
         else:
-            yield _mean_drop(noisy, clean, results.reading.horizon or 0)
+            yield _mean_drop(noisy, clean, evidence.reading.horizon or 0)
 
 
 def _mean_drop(noisy: StudentRuns, clean: StudentRuns, delay: int) -> Finding:

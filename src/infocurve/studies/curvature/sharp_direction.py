@@ -4,7 +4,7 @@ Along it the loss has the curvature 2‖mean ∇f‖², which contains no target
 targets removes it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -14,7 +14,7 @@ from infocurve.studies.aggregates import Aggregates, median_curve
 from infocurve.studies.bootstrap import means
 from infocurve.studies.curvature.arms import arms, side_by_side
 from infocurve.studies.curvature.crossing import CENTRED
-from infocurve.studies.results import PRIMARY, Results, StudentRuns, on_grid
+from infocurve.studies.results import PRIMARY, StudentRuns, on_grid
 from infocurve.studies.verdicts import Finding
 
 TRAINED, INJECTED = "teacher_baseline", "injection_baseline"
@@ -35,8 +35,8 @@ def _snapshots(runs: StudentRuns) -> pd.DataFrame:
     )
 
 
-def findings(results: Results) -> Iterator[Finding]:
-    for runs in results.students(TRAINED):
+def findings(students: Iterable[StudentRuns]) -> Iterator[Finding]:
+    for runs in students:
         rows = _snapshots(runs)
         # At step 0 the residuals are large, and add a term of their own to the Hessian.
         later = rows[rows.step > 0].groupby("run")

@@ -113,20 +113,25 @@ def _candidates(members: Sequence[Condition], variants: Mapping[str, Variant]) -
 def _pick(candidates: Sequence[Result], measure: str) -> Result:
     """Return the first with the least mean validation error, at the step at which the measure is taken."""
     column = "validation_last" if measure in _BY_LAST_STEP else "validation_least"
-    return min(candidates, key=lambda each: round(each.outcomes[column].mean(), 12))
+    return min(
+        candidates, key=lambda each: round(np.nan_to_num(each.outcomes[column].mean(), nan=np.inf), 12)
+    )
 
 
-def by_noise(methods: Sequence[list[Result]]) -> dict[str, list[list[Result]]]:
-    """Return what is compared: the methods under one noise, or all of them if no two share theirs."""
+def by_noise(methods: Sequence[list[Result]]) -> list[tuple[str, list[list[Result]]]]:
+    """Return what is compared, with titles: the methods under one noise, or all if no two share theirs."""
     groups = defaultdict(list)
     for candidates in methods:
-        groups[candidates[0].condition.noise].append(candidates)
-    return dict(groups) if len(groups) < len(methods) else {"each under its own noise": list(methods)}
+        condition = candidates[0].condition
+        groups[condition.kind, condition.rate].append(candidates)
+    if len(groups) == len(methods):
+        return [("each under its own noise", list(methods))]
+    return [(group[0][0].condition.noise, group) for group in groups.values()]
 
 
 def comparison_table(members: Sequence[Condition], variants: Mapping[str, Variant]) -> pd.DataFrame:
-    groups = by_noise(_candidates(members, variants)).values()
-    return pd.DataFrame(row for group in groups for row in _estimates(group))
+    groups = by_noise(_candidates(members, variants))
+    return pd.DataFrame(row for _, group in groups for row in _estimates(group))
 
 
 def _estimates(group: Sequence[list[Result]]) -> Iterator[dict[str, Any]]:
@@ -155,6 +160,7 @@ def _estimates(group: Sequence[list[Result]]) -> Iterator[dict[str, Any]]:
                 "difference": difference.value,
                 "difference_low": difference.low,
                 "difference_high": difference.high,
+                "diverged": own.condition.diverged,
             }
 
 
@@ -166,14 +172,19 @@ def _among_best(results: Sequence[Result], measure: str) -> list[bool]:
     return [bool(values.count() > 1 and gap.low <= 0) for values, gap in gaps]
 
 
+def _series_name(result: Result, title: str) -> str:
+    """Return a method's name in the figure, with its noise unless the title has it, and its diverged runs."""
+    condition = result.condition
+    name = result.method if title == condition.noise else f"{result.method}, {condition.noise}"
+    return f"{name} ({condition.diverged} diverged)" if condition.diverged else name
+
+
 def comparison_figure(members: Sequence[Condition], variants: Mapping[str, Variant]) -> pd.DataFrame:
     """Return the planes' table, whose columns 0 and 1 they fill, and the estimates beside them."""
     groups, parts = by_noise(_candidates(members, variants)), []
-    for row, (title, group) in enumerate(list(groups.items())[:MOST_LEVELS]):
+    for row, (title, group) in enumerate(groups[:MOST_LEVELS]):
         shown = [_pick(candidates, "accuracy_last") for candidates in group[:MOST_VARIANTS]]
-        names = [
-            r.method if title == r.condition.noise else f"{r.method}, {r.condition.noise}" for r in shown
-        ]
+        names = [_series_name(each, title) for each in shown]
         is_cut = len(group) > len(shown) or len(groups) > MOST_LEVELS
         caveat = "only the sweep's first members and levels are drawn" * is_cut
         parts.append(planes([each.condition for each in shown], names, title, caveat, row))

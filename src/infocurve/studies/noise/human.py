@@ -1,8 +1,7 @@
 """Do the first paper's claims survive people's mistakes? P1, P2, P6 and P7, by their usual checks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from infocurve.plane.coordinates import coordinates
 from infocurve.plotting.style import (
     draw_band,
     footnote,
@@ -23,14 +21,12 @@ from infocurve.plotting.style import (
 )
 from infocurve.storage.parquet import write_table
 from infocurve.studies.aggregates import mean_curve
-from infocurve.studies.bootstrap import means
-from infocurve.studies.judging import claims_table
 from infocurve.studies.noise.planes import Condition, conditions, planes
+from infocurve.studies.own_verdicts import verdicts_on
 from infocurve.studies.plane.grid import draw_panel
-from infocurve.studies.plane.noise import ON_THE_BOUND, ends_on_bound
+from infocurve.studies.plane.noise import beside_a_perfect_classifier, ends_on_bound
 from infocurve.studies.plane.shape import clean_error_never_rises, conditional_entropy_peaks, entropy_rises
 from infocurve.studies.results import Results
-from infocurve.studies.verdicts import Finding, against, below
 
 CLAIMS = (entropy_rises, conditional_entropy_peaks, ends_on_bound, clean_error_never_rises)
 
@@ -53,39 +49,22 @@ def noise_name(condition: Condition) -> str:
 
 
 def judge(results: Results, members: Sequence[Condition]) -> pd.DataFrame:
-    """Return rows as in claims.parquet, for each recipe under each noise."""
+    """Return rows as in claims.parquet, for each recipe under each noise.
+
+    The study asks whether the claims survive as they are printed, so none is excused for what it needs.
+    """
+    claims = [
+        replace(claim, needs=(), beside=beside_a_perfect_classifier if claim is ends_on_bound else None)
+        for claim in CLAIMS
+    ]
     tables = []
     for each in members:
-        name, confusions = each.setting["experiment"], results.tables["confusions"]
-        own = {"trajectories": each.points, "confusions": confusions[confusions["noise_kind"] == each.kind]}
-        claims = [
-            replace(
-                claim,
-                families=(name,),
-                readings=(),
-                variants={},
-                beside=partial(_beside_a_perfect_classifier, each) if claim is ends_on_bound else None,
-            )
-            for claim in CLAIMS
-        ]
-        table = claims_table(Results({**results.tables, **own}, results.estimator), claims, None)
+        levels = results.classifiers(each.setting["experiment"], each.rate)
+        table = verdicts_on([runs for runs in levels if runs.kind == each.kind], claims)
         tables.append(
             table.assign(noise_kind=each.kind, noise=each.rate, under=noise_name(each), recipe=each.variant)
         )
     return pd.concat(tables, ignore_index=True)
-
-
-def _beside_a_perfect_classifier(condition: Condition, results: Results, family: str) -> Iterator[Finding]:
-    """Return the gap beyond that of a perfect classifier, which uneven mistakes keep off Fano's curve."""
-    (runs,) = results.classifiers(family)
-    perfect = {}
-    for run, cells in condition.transitions.groupby("run"):
-        counts = replace(condition, transitions=cells).counts("test")
-        perfect[run] = float(coordinates(counts.T, runs.estimator)["fano_gap"])
-    gap = against(
-        "a perfect classifier on these labels", means(runs.final.fano_gap), means(pd.Series(perfect))
-    )
-    yield Finding("Final Fano gap, beyond what the labels force", runs, holds=below(ON_THE_BOUND), **gap)
 
 
 def study_figure(members: Sequence[Condition]) -> pd.DataFrame:

@@ -83,8 +83,12 @@ def _grids(comparison: pd.DataFrame) -> Iterator[_Grid]:
         )
     if "accuracy_validated" in steps:
         caption += " Early stopping takes each run's step of least error on the noisy validation rows."
+    if shown["diverged"].any():
+        caption += " A run that diverged counts with the accuracy that it was left with."
     scores = {
-        method: [(_score(r["value"], r["std"]), r["among_best"]) if r else ("–", False) for r in row]
+        method: [
+            (_score(r["value"], r["std"], r["diverged"]), r["among_best"]) if r else ("–", False) for r in row
+        ]
         for method, row in rows.items()
     }
     yield _Grid(caption, columns, scores, "c")
@@ -97,8 +101,10 @@ def _grids(comparison: pd.DataFrame) -> Iterator[_Grid]:
         yield _Grid("The settings picked, by mean error on the noisy validation rows.", columns, picks, "l")
 
 
-def _score(mean: float, deviation: float) -> str:
-    return f"{100 * mean:.2f}" + ("" if np.isnan(deviation) else f" ± {100 * deviation:.2f}")
+def _score(mean: float, deviation: float, diverged: int) -> str:
+    spread = "" if np.isnan(deviation) else f" ± {100 * deviation:.2f}"
+    remark = f" ({diverged} diverged)" if diverged else ""
+    return f"{100 * mean:.2f}{spread}{remark}"
 
 
 def _cells(cells: list[tuple[str, bool]], escape: Callable[[str], str], bold: str) -> list[str]:

@@ -1,5 +1,8 @@
 """Information planes under any noise. Only symmetric noise leads a perfect classifier onto Fano's curve."""
 
+import json
+import os
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,10 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pydantic import TypeAdapter
 
 from infocurve.plane.coordinates import AXES, small_sample_warning
 from infocurve.studies.aggregates import Aggregates, caveats, kept_runs, mean_curve
 from infocurve.studies.plane.grid import both_planes, chain_points, panel_of
+from infocurve.studies.plane.trajectories import diverged_runs
+from infocurve.training.recipes.noise import FromFile, Level
 
 _LEVEL = ["noise_kind", "noise"]
 
@@ -35,6 +41,11 @@ class Condition:
     def noise(self) -> str:
         return f"{self.kind}, p = {self.rate:.3g}"
 
+    @property
+    def diverged(self) -> int:
+        """How many runs diverged."""
+        return len(diverged_runs(self.points))
+
     def counts(self, part: str) -> NDArray[np.float64]:
         """Return the runs' summed counts, with a row for each clean class and a column for each label."""
         cells, classes = self.transitions[self.transitions["part"] == part], int(self.setting["classes"])
@@ -49,19 +60,47 @@ def conditions(tables: Mapping[str, pd.DataFrame]) -> Iterator[Condition]:
         dict(list(tables[name].groupby("experiment", observed=True)))
         for name in ("trajectories", "transitions")
     )
-    for setting in tables["experiments"].to_dict("records"):
+    settings: list[dict[Any, Any]] = tables["experiments"].to_dict("records")
+    names = _names_of_namesakes(settings)
+    for setting in settings:
         cells = transitions[setting["experiment"]].groupby(_LEVEL)
         for level, rows in points[setting["experiment"]].groupby(_LEVEL, sort=False):
             kind, rate = rows[_LEVEL].iloc[0]
-            yield Condition(dict[Any, Any](setting), kind, rate, rows, cells.get_group(level))
+            name = names.get((setting["experiment"], kind), kind)
+            yield Condition(setting, name, float(rate), rows, cells.get_group(level))
+
+
+def _names_of_namesakes(settings: Sequence[Mapping[str, Any]]) -> dict[tuple[str, str], str]:
+    """Return a name for each experiment's `noise_kind` that another experiment uses for another noise.
+
+    A file's noise is named after the file's stem. What tells two of them apart is the rest of their settings.
+    """
+    namesakes: dict[str, dict[str, FromFile]] = defaultdict(dict)
+    for setting in settings:
+        for noise in TypeAdapter(list[Level]).validate_python(json.loads(setting["settings"])["noise"]):
+            if isinstance(noise, FromFile):
+                namesakes[noise.tag][setting["experiment"]] = noise
+    names: dict[tuple[str, str], str] = {}
+    for tag, noises in namesakes.items():
+        folder = os.path.commonpath([noise.path.resolve().parent for noise in noises.values()])
+        described = {experiment: _described(noise, folder) for experiment, noise in noises.items()}
+        if len(set(described.values())) > 1:
+            names |= {(experiment, tag): name for experiment, name in described.items()}
+    return names
+
+
+def _described(noise: FromFile, folder: str) -> str:
+    """Return all of a noise's settings in words, with its file's path from this folder on."""
+    settings = noise.model_dump(exclude_none=True) | {"path": noise.path.resolve().relative_to(folder)}
+    return " ".join(map(str, settings.values()))
 
 
 def own_figure(aggregates: Aggregates) -> pd.DataFrame:
     levels = list(conditions(aggregates.tables))
-    names = [
-        f"{each.noise}{', test labels clean' * _is_clean_only_in_test(each)} ({kept_runs(each.points)[1]})"
-        for each in levels
-    ]
+    names = []
+    for each in levels:
+        remark = ", test labels clean" if _is_clean_only_in_test(each) else ""
+        names.append(f"{each.noise}{remark} ({kept_runs(each.points)[1]})")
     setting = levels[0].setting
     remarks = [
         "Fano's curve is a ceiling, and the end point only for symmetric noise",

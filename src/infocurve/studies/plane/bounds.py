@@ -21,19 +21,15 @@ from infocurve.plane.panels import draw_arrows
 from infocurve.plotting.style import GREY, footnote, headline, series_style, styled
 from infocurve.studies.aggregates import Aggregates, kept_runs, mean_curve
 from infocurve.studies.bootstrap import Estimate, means
-from infocurve.studies.results import ClassifierRuns, Results, Runs
-from infocurve.studies.verdicts import Claim, Finding, below
+from infocurve.studies.results import ClassifierRuns, Runs
+from infocurve.studies.verdicts import Claim, Evidence, Finding, below
 
 FALSE_ALARM = 0.001
 ROUNDING = 1e-6
 
 
-def _everything(results: Results, study: str) -> list[ClassifierRuns]:
-    return [runs for family in results.families(study) for runs in results.classifiers(family)]
-
-
-def _beyond_theorem_4(results: Results, study: str) -> Iterator[Finding]:
-    for runs in _everything(results, study):
+def _beyond_theorem_4(evidence: Evidence[ClassifierRuns]) -> Iterator[Finding]:
+    for runs in evidence.runs:
         if runs.noise:
             implied = clean_error(runs.points.error, runs.points.noise_rate, runs.classes)
             residual = means((runs.points.error_clean - implied).groupby(runs.points.run).mean())
@@ -43,17 +39,17 @@ def _beyond_theorem_4(results: Results, study: str) -> Iterator[Finding]:
 @partial(
     Claim,
     name="P12",
+    study="plane",
     statement="Thm. 3, Thm. 4, Cor. 3 and Props. 6 and 7 hold",
     paper_says="Five theorems bound the errors and entropies of any classifier under label noise.",
     holds_when="no logged point breaks them beyond sampling noise. This checks our code",
     hinges_on="They are proved, so only a mistake of ours could break one.",
-    figure="plane_fig6",
-    families=("plane",),
     beside=_beyond_theorem_4,
+    needs=(lambda _: "It checks our code on the papers' runs, and says nothing about a network.",),
     tallied=False,
 )
-def no_point_breaks_a_bound(results: Results, study: str) -> Iterator[Finding]:
-    everything = _everything(results, study)
+def no_point_breaks_a_bound(evidence: Evidence[ClassifierRuns]) -> Iterator[Finding]:
+    everything = evidence.runs
     if not everything:
         return
     on = Runs({"experiment": "every classifier", "caveat": ""})

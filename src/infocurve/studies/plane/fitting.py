@@ -1,19 +1,21 @@
 """P8 and P9: where underfit and overfit runs stand against Fano's bound."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from infocurve.studies.bootstrap import Draws, means, rank_correlation, share, undefined
-from infocurve.studies.plane.noise import ON_THE_BOUND, gap_over_floor
-from infocurve.studies.plane.setting import WIDE, at_the_end, pace, readings
-from infocurve.studies.results import ClassifierRuns, Reading, Results, Runs
+from infocurve.studies.contrasts import alike_but_for
+from infocurve.studies.plane.noise import ON_ITS_BOUND, ON_THE_BOUND, gap_over_floor
+from infocurve.studies.plane.setting import at_the_end, pace
+from infocurve.studies.results import ClassifierRuns, Runs
 from infocurve.studies.simulation import Placebo, Random, Trial, blend, guessing, sampled, stretch
-from infocurve.studies.verdicts import Claim, Finding, above, against, below
+from infocurve.studies.verdicts import Claim, Contrast, Evidence, Finding, above, against, below
 
-UNPENALISED, WIDE_UNDERFIT = "spirals_tanh", "spirals_wide_l1"
+# The controls' roles: the same network without an ℓ1 penalty, and underfit by one.
+UNPENALISED, UNDERFIT = "unpenalised", "underfit"
 ERROR_BIN = 0.025
 # Below this clean error a run has converged: it neither underfits nor overfits.
 WELL_FIT = 0.05
@@ -37,17 +39,31 @@ def reversing(trial: Trial, family: str, size: float) -> list[ClassifierRuns]:
     return made
 
 
-def _beside_unpenalised(results: Results, family: str) -> Iterator[Finding]:
-    sweep = _sweep(results, family)
-    for plain in results.classifiers(UNPENALISED, sweep[0].noise) if sweep else ():
+def _control_at(evidence: Evidence[ClassifierRuns], role: str, noise: float) -> list[ClassifierRuns]:
+    return [runs for runs in evidence.control(role) if runs.noise == noise]
+
+
+def _penalties(everything: Sequence[ClassifierRuns]) -> Iterator[Evidence[ClassifierRuns]]:
+    """Yield the runs at one level of noise that differ in their ℓ1 penalty alone."""
+    for recipe in alike_but_for("training.l1", everything):
+        for level in dict.fromkeys((runs.kind, runs.noise) for runs in recipe):
+            sweep = [runs for runs in recipe if (runs.kind, runs.noise) == level]
+            if len({runs.setting["l1"] for runs in sweep}) > 1:
+                yield Evidence(sweep, name=f"{sweep[0].label}, and the other penalties")
+
+
+def _beside_unpenalised(evidence: Evidence[ClassifierRuns]) -> Iterator[Finding]:
+    sweep = _sweep(evidence)
+    for plain in _control_at(evidence, UNPENALISED, sweep[0].noise) if sweep else ():
         ends = pd.concat(runs.final.reset_index() for runs in sweep)
         passing = against("unpenalised runs, in passing", *_at_same_error(ends, plain.points, "fano_gap"))
-        yield Finding("Gap at the same error (nats)", _whole(results, family), holds=above(0), **passing)
+        yield Finding("Gap at the same error (nats)", _whole(evidence), holds=above(0), **passing)
 
 
 @partial(
     Claim,
     name="P8",
+    study="plane",
     statement="A stronger weight penalty ends further from Fano's bound",
     paper_says="The more a penalty on the weights holds a network back, the further from Fano's bound it"
     " ends.",
@@ -55,31 +71,29 @@ def _beside_unpenalised(results: Results, family: str) -> Iterator[Finding]:
     " seed's runs that have not collapsed to one class",
     hinges_on="The penalty is a cliff: a run is either solved or stuck, and λ only changes how many are"
     " which.",
-    figure="plane_fig5",
-    families=("spirals_l1",),
     placebo=reversing,
-    readings=readings(spirals_l1="spirals_l1"),
-    variants={"spirals_l1_noisy": "noisy labels"},
     beside=_beside_unpenalised,
+    needs=ON_ITS_BOUND,
+    contrast=Contrast(_penalties, "It needs a sweep over training.l1."),
 )
-def underfitting_leaves_bound(results: Results, family: str) -> Iterator[Finding]:
-    if not (sweep := _sweep(results, family)):
+def underfitting_leaves_bound(evidence: Evidence[ClassifierRuns]) -> Iterator[Finding]:
+    if not (sweep := _sweep(evidence)):
         return
     gaps = pd.DataFrame({runs.setting["l1"]: runs.final.fano_gap for runs in sweep}).sort_index()
     # On the bound, sampling alone gives more errors a larger gap, which ranks would take for a trend.
     gaps = gaps.mask(gaps < ON_THE_BOUND, 0)
     correlation = means(pd.Series(rank_correlation(gaps.columns, gaps), gaps.index))
     measure = "Rank correlation of λ and the final gap, within a seed"
-    yield Finding(measure, _whole(results, family), correlation.estimate(), above(0))
+    yield Finding(measure, _whole(evidence), correlation.estimate(), above(0))
 
 
-def _sweep(results: Results, family: str) -> list[ClassifierRuns]:
-    everything = results.classifiers(family)
+def _sweep(evidence: Evidence[ClassifierRuns]) -> list[ClassifierRuns]:
+    everything = evidence.runs
     return [runs.uncollapsed for runs in everything if runs.noise == everything[0].noise]
 
 
-def _whole(results: Results, family: str) -> Runs:
-    setting = results.classifiers(family)[0].setting
+def _whole(evidence: Evidence[ClassifierRuns]) -> Runs:
+    setting = evidence.runs[0].setting
     return Runs({"experiment": setting["family"], "caveat": setting["caveat"]})
 
 
@@ -101,14 +115,14 @@ def leaving(trial: Trial, family: str, size: float) -> list[ClassifierRuns]:
     def leave(runs: ClassifierRuns, random: Random) -> ClassifierRuns:
         gaps, counts = runs.values("fano_gap").copy(), memorising(runs).sum().to_numpy()
         place = stretch(np.flatnonzero(counts >= 0.9 * counts.max()), random)
-        gaps[:, place] += size * (family == trial.random("network").choice(WIDE))
+        gaps[:, place] += size * trial.is_odd_one(family)
         return runs.with_values(fano_gap=gaps)
 
     return trial.at_one_level(trial.shared(_even_overfit, family), leave)
 
 
-def _overfitting_controls(results: Results, family: str) -> Iterator[Finding]:
-    for runs in results.classifiers(family):
+def _overfitting_controls(evidence: Evidence[ClassifierRuns]) -> Iterator[Finding]:
+    for runs in evidence.runs:
         gaps, errors = runs.curves("fano_gap"), runs.curves("error_clean")
         overfit = gaps.where(memorising(runs)).mean(axis=1).dropna()
         yield Finding("Share of runs that memorise", runs, share(memorising(runs).any(axis=1)))
@@ -120,33 +134,39 @@ def _overfitting_controls(results: Results, family: str) -> Iterator[Finding]:
         pair = pd.DataFrame({"after": overfit, "before": early}).dropna()
         before = against("the same runs before their best step", means(pair.after), means(pair.before))
         yield Finding("Gap while memorising (nats)", runs, holds=below(0), **before)
-        if sweep := [each.uncollapsed for each in results.classifiers(WIDE_UNDERFIT, runs.noise)]:
+        if sweep := [each.uncollapsed for each in _control_at(evidence, UNDERFIT, runs.noise)]:
             ends = pd.concat(each.final for each in sweep)
             stuck = means(ends.fano_gap[ends.error_clean > WELL_FIT].groupby("run").mean())
             underfit = against("the same network, underfit by an ℓ1 penalty", means(overfit), stuck)
             yield Finding("Gap when overfit (nats)", runs, holds=below(0), **underfit)
 
 
+def _memorisation(runs: ClassifierRuns) -> str | None:
+    if not runs.noise:
+        return "There are no wrong labels to memorise."
+    if runs.points.train_error.isna().all():
+        return "It needs the training error, which was not logged."
+    if not memorising(runs).any(axis=None):
+        return "No run fits more labels than can be right after its best step, so none is seen to memorise."
+    return None
+
+
 @partial(
     Claim,
     name="P9",
+    study="plane",
     statement="A network that memorises wrong labels stays on Fano's bound",
     paper_says="A network that memorises wrong labels gets worse, but slides along Fano's bound as it does.",
     holds_when="in runs that memorise noise, the largest gap to the bound after the best step is within 0.05"
     " nats of what sampling alone gives",
     hinges_on="The same wide network is near the bound before it overfits too, so that is no sign of"
     " overfitting.",
-    figure="plane_fig5",
-    families=WIDE,
     placebo=leaving,
-    readings=(
-        *readings(spirals_wide_200="spirals_wide"),
-        Reading("batches of 128", {family: f"{family}_batches" for family in WIDE}),
-    ),
     beside=_overfitting_controls,
+    needs=(*ON_ITS_BOUND, _memorisation),
 )
-def overfitting_stays_on_bound(results: Results, family: str) -> Iterator[Finding]:
-    for runs in results.classifiers(family):
+def overfitting_stays_on_bound(evidence: Evidence[ClassifierRuns]) -> Iterator[Finding]:
+    for runs in evidence.runs:
         gaps = runs.curves("fano_gap").where(memorising(runs)).max(axis=1)
         measure = "Largest Fano gap while memorising (nats)"
         yield Finding(measure, runs, holds=below(ON_THE_BOUND), **gap_over_floor(runs, gaps))

@@ -1,6 +1,6 @@
 """P5 and P6: what label noise does to the peak and to the end point."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
@@ -10,17 +10,31 @@ import pandas as pd
 from infocurve.plane.chain import chain_coordinates, chain_joint, chain_peak, noise_matrix
 from infocurve.plane.coordinates import coordinates
 from infocurve.studies.bootstrap import Draws, means, share, undefined
+from infocurve.studies.contrasts import alike_but_for
+from infocurve.studies.plane import needs
+from infocurve.studies.plane.labelling import CHAIN_TIMES
 from infocurve.studies.plane.setting import (
-    SPIRALS,
-    SPIRALS_READINGS,
-    SPIRALS_VARIANTS,
     at_the_end,
+    chain_at,
     chains,
+    without_noise,
 )
 from infocurve.studies.plane.shape import over_ends
-from infocurve.studies.results import ClassifierRuns, Results, Runs, share_learnt
+from infocurve.studies.results import ClassifierRuns, Runs, share_learnt
 from infocurve.studies.simulation import Placebo, Random, Trial, blend, guessing, one_class, sampled
-from infocurve.studies.verdicts import REPRODUCED, Claim, Control, Difference, Finding, above, against, below
+from infocurve.studies.verdicts import (
+    FEWEST_RUNS,
+    REPRODUCED,
+    Claim,
+    Contrast,
+    Control,
+    Difference,
+    Evidence,
+    Finding,
+    above,
+    against,
+    below,
+)
 
 FLOOR_SAMPLES = 500
 ON_THE_BOUND, AT_THE_NOISE = 0.05, 0.03
@@ -42,37 +56,52 @@ def moving_less(trial: Trial, family: str, size: float) -> list[ClassifierRuns]:
     return [runs.with_values(h_pred=runs.values("h_pred") + (0.5 - size) * runs.noise) for runs in levels]
 
 
-def _beyond_arithmetic(results: Results, family: str) -> Iterator[Finding]:
-    located = _with_peaks(results, family)
-    for clean in results.classifiers(family, noise=0):
-        arithmetic = _slope({p: _peak_place(*_rescored(clean.kept, p)) for p in located})
+def _beyond_arithmetic(evidence: Evidence[ClassifierRuns]) -> Iterator[Finding]:
+    located = _with_peaks(evidence)
+    for clean in without_noise(evidence.runs):
+        arithmetic = _slope({p: _peak_place(*_rescored(clean.kept, like)) for p, like in located.items()})
         beyond = against("clean-trained runs, scored on noisy labels", _measured_slope(located), arithmetic)
         yield Finding("The same slope", Runs(clean.setting), holds=above(0), **beyond)
+
+
+def _rates_of_one_kind(everything: Sequence[ClassifierRuns]) -> Iterator[Evidence[ClassifierRuns]]:
+    """Yield each recipe's levels of one kind of noise. Clean labels are a level of every kind."""
+    for recipe in alike_but_for("noise", everything):
+        for kind in dict.fromkeys(runs.kind for runs in recipe if runs.noise):
+            levels = {runs.noise: runs for runs in recipe if runs.kind == kind or not runs.noise}
+            if len(levels) > 1:
+                name = f"{levels[max(levels)].label} and lower rates"
+                yield Evidence([levels[p] for p in sorted(levels)], name=name)
+
+
+def _a_peak(runs: ClassifierRuns) -> str | None:
+    if len(runs.kept.seeds) >= FEWEST_RUNS and not _has_peak(runs.kept):
+        return "H(ŷ|y) has no peak that stands out from the runs' scatter."
+    return None
 
 
 @partial(
     Claim,
     name="P5",
+    study="plane",
     statement="With noisier labels, that peak comes at more evenly spread predictions",
     paper_says="With noisier labels, a network spreads its predictions further before it starts to get them"
     " right.",
     holds_when="H(ŷ) at the peak has a positive slope on p, over the levels at which there is a peak",
     hinges_on="Scoring on noisy labels moves the peak by itself, so the shift need say nothing about"
     " learning.",
-    figure="plane_fig3",
-    families=SPIRALS,
     placebo=moving_less,
-    readings=SPIRALS_READINGS,
-    variants=SPIRALS_VARIANTS,
     beside=_beyond_arithmetic,
+    needs=(*needs.THE_WHOLE_PATH, _a_peak),
+    contrast=Contrast(_rates_of_one_kind, "It needs two rates of one kind of noise, of which one may be 0."),
 )
-def peak_moves_right(results: Results, family: str) -> Iterator[Finding]:
-    levels = results.classifiers(family)
+def peak_moves_right(evidence: Evidence[ClassifierRuns]) -> Iterator[Finding]:
+    levels = evidence.runs
     if len(levels) < 2:
         return
-    located = _with_peaks(results, family)
+    located = _with_peaks(evidence)
     slope = _measured_slope(located)
-    chain = _slope({p: _chain_place(levels[0].classes, p) for p in located})
+    chain = _slope({p: _chain_place(runs) for p, runs in located.items()})
     where = f"p in {{{', '.join(f'{p:g}' for p in located)}}}" if located else "no p, as none has a peak"
     yield Finding(
         f"Slope of H(ŷ) at the peak on p, for {where}",
@@ -96,7 +125,7 @@ def getting_stuck(trial: Trial, family: str, size: float) -> list[ClassifierRuns
         stuck = random.random((len(runs.seeds), 1)) < often
         errors = 0.003 + stuck * size / often / (1 - runs.noise * classes / (classes - 1))
         start = one_class(classes) if size and random.random() < 0.5 else guessing(classes)
-        return sampled(runs, blend(share_learnt(errors, classes), start), random).with_values(
+        return sampled(runs, blend(share_learnt(errors, runs.chance_error), start), random).with_values(
             converged=errors < 0.05
         )
 
@@ -104,8 +133,35 @@ def getting_stuck(trial: Trial, family: str, size: float) -> list[ClassifierRuns
     return trial.at_one_level(good, ending)
 
 
-def _other_endings(results: Results, family: str) -> Iterator[Finding]:
-    for runs in results.classifiers(family):
+def labels_that_allow_the_bound(runs: ClassifierRuns) -> str | None:
+    """Say so if even a perfect classifier would end off Fano's bound on these test labels."""
+    if not runs.uneven:
+        return None
+    forced = gap_over_floor(runs, runs.uneven.perfect_gaps(runs.estimator))["estimate"].value
+    if forced < ON_THE_BOUND:
+        return None
+    return (
+        f"Even a perfect classifier ends {forced:.2f} nats from Fano's bound on these labels. It reaches the"
+        " bound only under symmetric noise, with classes of one size."
+    )
+
+
+def beside_a_perfect_classifier(evidence: Evidence[ClassifierRuns]) -> Iterator[Finding]:
+    """Yield the gap beyond that of a perfect classifier, which uneven mistakes keep off Fano's curve."""
+    for runs in evidence.runs:
+        if runs.labelling and not needs.clean_labels(runs):
+            perfect = means(runs.labelling.perfect_gaps(runs.estimator))
+            gap = against("a perfect classifier on these labels", means(runs.final.fano_gap), perfect)
+            yield Finding(
+                "Final Fano gap, beyond what the labels force", runs, holds=below(ON_THE_BOUND), **gap
+            )
+
+
+ON_ITS_BOUND = (needs.clean_labels, needs.few_classes, labels_that_allow_the_bound)
+
+
+def _other_endings(evidence: Evidence[ClassifierRuns]) -> Iterator[Finding]:
+    for runs in evidence.runs:
         yield Finding("Share of runs that converge", runs, share(runs.final.converged))
         if len(runs.kept.final) < len(runs.final):
             yield from (replace(each, variant="converged runs only") for each in _end_findings(runs.kept))
@@ -117,27 +173,26 @@ def _other_endings(results: Results, family: str) -> Iterator[Finding]:
 @partial(
     Claim,
     name="P6",
+    study="plane",
     statement="Runs end on Fano's bound, wrong only where the label is",
     paper_says="A run that converges ends up wrong only where the label is, with its errors spread evenly.",
     holds_when="at every noise level and over all runs, the final gap to the bound is within 0.05 nats of"
     " what sampling alone gives, and the error within 0.03 of the noise",
     hinges_on="The paper keeps only the runs that converge. That makes it true whatever training does, so"
     " those runs are shown beside the verdict.",
-    figure="plane_fig4",
-    families=SPIRALS,
     placebo=getting_stuck,
-    readings=SPIRALS_READINGS,
-    variants=SPIRALS_VARIANTS,
     beside=_other_endings,
+    needs=ON_ITS_BOUND,
+    instead=beside_a_perfect_classifier,
 )
-def ends_on_bound(results: Results, family: str) -> Iterator[Finding]:
-    for runs in results.classifiers(family):
+def ends_on_bound(evidence: Evidence[ClassifierRuns]) -> Iterator[Finding]:
+    for runs in evidence.runs:
         yield from _end_findings(runs)
 
 
 def gap_over_floor(runs: ClassifierRuns, gaps: pd.Series) -> Difference:
     """These runs' Fano gaps, against the one that sampling alone gives a perfect classifier."""
-    floor = sampling_floor(runs.classes, runs.noise, runs.examples, runs.estimator)
+    floor = sampling_floor(runs.classes, runs.test_noise, runs.examples, runs.estimator)
     return against("a perfect classifier at the same p, N and K", means(gaps), floor)
 
 
@@ -156,12 +211,13 @@ def _end_findings(runs: ClassifierRuns) -> Iterator[Finding]:
     yield Finding("Final |ε − p|", runs, apart, below(AT_THE_NOISE))
 
 
-def _with_peaks(results: Results, family: str) -> dict[float, ClassifierRuns]:
-    def has_peak(runs: ClassifierRuns) -> bool:
-        height = means(runs.aligned("h_pred_given_label")).map(over_ends).largest()
-        return above(0).verdict(height) == REPRODUCED
+def _has_peak(runs: ClassifierRuns) -> bool:
+    height = means(runs.aligned("h_pred_given_label")).map(over_ends).largest()
+    return above(0).verdict(height) == REPRODUCED
 
-    return {runs.noise: runs.kept for runs in results.classifiers(family) if has_peak(runs.kept)}
+
+def _with_peaks(evidence: Evidence[ClassifierRuns]) -> dict[float, ClassifierRuns]:
+    return {runs.noise: runs.kept for runs in evidence.runs if _has_peak(runs.kept)}
 
 
 def _measured_slope(levels: Mapping[float, ClassifierRuns]) -> Draws:
@@ -178,14 +234,23 @@ def _peak_place(h_pred: pd.DataFrame, h_pred_given_label: pd.DataFrame) -> Draws
     return means(h_pred).map(lambda curves: curves[np.arange(len(peak)), peak])
 
 
+def _chain_place(runs: ClassifierRuns) -> Draws:
+    """Return H(ŷ) at the α-chain's peak."""
+    if not runs.uneven:
+        return _even_chain_place(runs.classes, runs.noise)
+    peak = chain_at(runs, "h_pred_given_label", CHAIN_TIMES).argmax(axis=0, keepdims=True)
+    return Draws(chain_at(runs, "h_pred", CHAIN_TIMES[peak]), runs=1)
+
+
 @cache
-def _chain_place(classes: int, noise: float) -> Draws:
+def _even_chain_place(classes: int, noise: float) -> Draws:
     return Draws(chain_coordinates([chain_peak(classes, noise)], classes, noise)["h_pred"], runs=1)
 
 
-def _rescored(runs: ClassifierRuns, noise: float) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """H(ŷ) and H(ŷ|y) of the same predictions, had the test labels been noisy."""
-    point = coordinates(noise_matrix(runs.classes, noise).T @ runs.clean_tables())
+def _rescored(runs: ClassifierRuns, like: ClassifierRuns) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return H(ŷ) and H(ŷ|y) of the same predictions, had the test labels had the noise of `like`."""
+    noise = like.uneven.matrix if like.uneven else noise_matrix(runs.classes, like.noise)
+    point = coordinates(noise.T @ runs.clean_tables())
     return runs.aligned(point["h_pred"]), runs.aligned(point["h_pred_given_label"])
 
 

@@ -14,25 +14,23 @@ from infocurve.plane.chain import (
     relabel_first_class,
     sample_chain,
 )
-from infocurve.studies.bootstrap import Draws, Estimate, means, median
+from infocurve.studies.bootstrap import Draws, Estimate, means, median, of_means
+from infocurve.studies.plane import needs
 from infocurve.studies.plane.setting import (
     CHAINS,
     ENTROPIES,
-    SPIRALS,
-    SPIRALS_READINGS,
-    SPIRALS_VARIANTS,
     chain_at,
     chains,
     pace,
 )
-from infocurve.studies.results import ClassifierRuns, Results
+from infocurve.studies.results import ClassifierRuns
 from infocurve.studies.simulation import Placebo, Random, Trial, blend, one_class, sampled, stretch
-from infocurve.studies.verdicts import Claim, Control, Finding, against, below
+from infocurve.studies.verdicts import Claim, Control, Evidence, Finding, against, below
 
 SAMPLED_CHAIN = "the α-chain, sampled at the same N"
 NEAR = 0.1
 # A mean table's distance needs a sort of its K² cells at every step of every resample.
-TABLES_AT_ONCE = 100
+MOST_CLASSES = 30
 
 
 @partial(
@@ -53,8 +51,8 @@ def detouring(trial: Trial, family: str, size: float) -> list[ClassifierRuns]:
     return trial.at_one_level(trial.shared(chains, family), detour)
 
 
-def _from_the_first_class(results: Results, family: str) -> Iterator[Finding]:
-    for runs in results.classifiers(family):
+def _from_the_first_class(evidence: Evidence[ClassifierRuns]) -> Iterator[Finding]:
+    for runs in evidence.runs:
         seeds = runs.kept.seeds
         if not len(seeds):
             continue
@@ -66,28 +64,26 @@ def _from_the_first_class(results: Results, family: str) -> Iterator[Finding]:
         )
         for points in (5, 10, 20):
             logged = np.linspace(0, len(runs.steps) - 1, points).round().astype(int)
-            length = means(pd.Series(path_length(tables[:, logged]), seeds) / (1 - 1 / runs.classes))
+            length = means(pd.Series(path_length(tables[:, logged]), seeds) / runs.chance_error)
             yield Finding(f"Path length at {points} points, over the shortest", runs, length.estimate())
 
 
 @partial(
     Claim,
     name="P3",
+    study="plane",
     statement="The table of labels against predictions stays near a straight line",
     paper_says="The table of labels against predictions moves almost in a straight line, from “always one"
     " class” to “always right”.",
     holds_when="at every noise level, each run and the mean table stay within 0.1, in total variation, of the"
     " nearest such line from any one class",
     hinges_on="On that line an input is either right or in the first class, and never in another wrong one.",
-    figure="plane_fig3",
-    families=SPIRALS,
     placebo=detouring,
-    readings=SPIRALS_READINGS,
-    variants=SPIRALS_VARIANTS,
     beside=_from_the_first_class,
+    needs=(*needs.THE_WHOLE_PATH, needs.at_most(MOST_CLASSES)),
 )
-def follows_shortest_path(results: Results, family: str) -> Iterator[Finding]:
-    for runs in results.classifiers(family):
+def follows_shortest_path(evidence: Evidence[ClassifierRuns]) -> Iterator[Finding]:
+    for runs in evidence.runs:
         seeds, measure = runs.kept.seeds, "Largest distance of {} to the nearest segment"
         if not len(seeds):
             yield Finding(measure.format("a run"), runs, Estimate(), below(NEAR))
@@ -121,30 +117,30 @@ def straying(trial: Trial, family: str, size: float) -> list[ClassifierRuns]:
     return trial.at_one_level(trial.shared(chains, family), stray)
 
 
-def _alpha(results: Results, family: str) -> Iterator[Finding]:
-    for runs in results.classifiers(family):
-        alphas = [fit_alpha(runs.steps, run, runs.classes) for run in runs.kept.values("error_clean")]
+def _alpha(evidence: Evidence[ClassifierRuns]) -> Iterator[Finding]:
+    for runs in evidence.runs:
+        # As the error of a chain whose classes have one size.
+        errors = runs.kept.values("error_clean") * ((1 - 1 / runs.classes) / runs.chance_error)
+        alphas = [fit_alpha(runs.steps, run, runs.classes) for run in errors]
         yield Finding("Fitted α per step, median", runs, median(pd.Series(alphas, dtype=float)))
 
 
 @partial(
     Claim,
     name="P4",
+    study="plane",
     statement="The paper's Markov chain gives both entropies from the error alone",
     paper_says="A simple model, in which a fixed share of the wrong predictions turn right at each step,"
     " draws the same curve as training does.",
     holds_when="at every noise level and every stage of learning, the mean H(ŷ) and H(ŷ|y) are within 0.1"
     " ln K of the α-chain's at the same clean error",
     hinges_on="A curve can have the chain's shape, and yet lie far above it.",
-    figure="plane_fig4",
-    families=SPIRALS,
     placebo=straying,
-    readings=SPIRALS_READINGS,
-    variants=SPIRALS_VARIANTS,
     beside=_alpha,
+    needs=needs.THE_WHOLE_PATH,
 )
-def chain_describes_runs(results: Results, family: str) -> Iterator[Finding]:
-    for runs in results.classifiers(family):
+def chain_describes_runs(evidence: Evidence[ClassifierRuns]) -> Iterator[Finding]:
+    for runs in evidence.runs:
         kept = runs.kept
         for column, name in ENTROPIES.items():
             apart = kept.aligned(kept.values(column) - chain_at(kept, column, pace(kept))) / np.log(
@@ -180,8 +176,6 @@ def _rotated(tables: NDArray, first: NDArray) -> NDArray:
 
 
 def _mean_table_distances(tables: NDArray, seeds: pd.Index) -> Draws:
-    mean = means(pd.DataFrame(tables.reshape(len(seeds), -1), seeds))
-    resampled = mean.values.reshape(-1, *tables.shape[1:])
-    nearest = np.argmin([_distances(resampled[0], first) for first in range(tables.shape[-1])], axis=0)
-    pieces = np.array_split(resampled, len(resampled) // TABLES_AT_ONCE)
-    return Draws(np.concatenate([_distances(piece, nearest) for piece in pieces]), mean.runs)
+    observed = tables.mean(0)
+    nearest = np.argmin([_distances(observed, first) for first in range(tables.shape[-1])], axis=0)
+    return of_means(tables, seeds, lambda mean: _distances(mean, nearest))

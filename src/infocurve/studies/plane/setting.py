@@ -1,5 +1,6 @@
 """What the first paper's claims share: their experiments, their open readings, and simulated α-chains."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
 
@@ -7,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from infocurve.plane.chain import chain_coordinates
+from infocurve.studies.plane.labelling import CHAIN_TIMES
 from infocurve.studies.results import ClassifierRuns, Reading, share_learnt
 from infocurve.studies.simulation import Trial, blend, one_class, sampled, wobble
 
-_TIMES = np.linspace(0, 1, 501)
 ENTROPIES = {"h_pred": "H(ŷ)", "h_pred_given_label": "H(ŷ|y)"}
 SPIRALS = ("spirals_tanh",)
 TABLE_1 = (*SPIRALS, "spirals_sigmoid", "spirals_relu", "mnist_tanh", "mnist_sigmoid", "mnist_relu")
@@ -43,13 +44,17 @@ TABLE_1_READINGS = readings(
 )
 
 
+def without_noise(levels: Iterable[ClassifierRuns]) -> list[ClassifierRuns]:
+    return [runs for runs in levels if not runs.noise]
+
+
 def converged(trial: Trial, family: str) -> list[ClassifierRuns]:
     return [trial.redrawn_classifiers(runs.kept) for runs in trial.real.classifiers(family)]
 
 
 def pace(runs: ClassifierRuns) -> NDArray[np.float64]:
     """The time t (runs, steps) at which an α-chain has each run's clean error, setbacks and all."""
-    return share_learnt(runs.values("error_clean"), runs.classes) * (runs.steps > 0)
+    return share_learnt(runs.values("error_clean"), runs.chance_error) * (runs.steps > 0)
 
 
 def at_the_end(runs: ClassifierRuns) -> ClassifierRuns:
@@ -58,12 +63,13 @@ def at_the_end(runs: ClassifierRuns) -> ClassifierRuns:
 
 def chain_at(runs: ClassifierRuns, column: str, t: NDArray) -> NDArray[np.float64]:
     """Return a coordinate of the exact α-chain, for these runs' classes and noise, at the times t."""
-    return np.interp(t, _TIMES, _chain(runs.classes, runs.noise)[column])
+    chain = runs.uneven.chain if runs.uneven else _chain(runs.classes, runs.noise)
+    return np.interp(t, CHAIN_TIMES, chain[column])
 
 
 @cache
 def _chain(classes: int, noise: float) -> dict[str, NDArray]:
-    return chain_coordinates(_TIMES, classes, noise)
+    return chain_coordinates(CHAIN_TIMES, classes, noise)
 
 
 def without_setbacks(runs: ClassifierRuns) -> ClassifierRuns:

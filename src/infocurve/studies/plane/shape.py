@@ -8,27 +8,25 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from infocurve.studies.bootstrap import Estimate, means
+from infocurve.studies.plane import needs
+from infocurve.studies.plane.labelling import CHAIN_TIMES
 from infocurve.studies.plane.setting import (
     CHAINS,
-    DENSENETS,
-    SPIRALS,
-    SPIRALS_READINGS,
-    SPIRALS_VARIANTS,
-    TABLE_1,
-    TABLE_1_READINGS,
     chain_at,
     chains,
     converged,
     pace,
+    without_noise,
     without_setbacks,
 )
-from infocurve.studies.results import ClassifierRuns, Results
+from infocurve.studies.results import ClassifierRuns
 from infocurve.studies.simulation import Placebo, Random, Trial, stretch
-from infocurve.studies.verdicts import Claim, Control, Finding, above, below
+from infocurve.studies.verdicts import Claim, Control, Evidence, Finding, above, below
 
 ENTROPY_SLACK, ERROR_SLACK = 0.05, 0.01
 # Between single steps the mean of 100 runs jitters by more than those, so only these can be ruled out there.
 ENTROPY_JITTER, ERROR_JITTER = 0.2, 0.03
+LOWEST_PEAK = 0.005  # nats: a third of the lowest in the papers' experiments
 SCATTER = "h_pred_given_label"
 
 
@@ -61,33 +59,35 @@ def dipping(trial: Trial, family: str, size: float) -> list[ClassifierRuns]:
     return trial.at_one_level(trial.shared(chains, family), dip)
 
 
-def _single_entropies(results: Results, family: str) -> Iterator[Finding]:
-    for runs in results.classifiers(family):
-        curves = runs.kept.curves("h_pred") / np.log(runs.classes)
-        yield Finding("Largest fall of a single run's H(ŷ), over ln K", runs, _own_rise(-curves))
+def _single_entropies(evidence: Evidence[ClassifierRuns]) -> Iterator[Finding]:
+    for runs in evidence.runs:
+        full, name = _full_entropy(runs)
+        curves = runs.kept.curves("h_pred") / full
+        yield Finding(f"Largest fall of a single run's H(ŷ), over {name}", runs, _own_rise(-curves))
 
 
 @partial(
     Claim,
     name="P1",
+    study="plane",
     statement="On average over runs, the predictions spread ever more evenly over the classes",
     paper_says="A network starts by predicting one class, and spreads its predictions ever more evenly.",
     holds_when="at every noise level, the mean H(ŷ) rises to within 0.05 ln K of ln K, and never falls by"
     " 0.05 ln K from one stage of learning to a later one, or by 0.2 ln K from one step to a later one",
     hinges_on="Single runs fall far more than their mean does. A network that starts out guessing evenly has"
     " nowhere to rise to.",
-    figure="plane_fig3",
-    families=SPIRALS,
     placebo=dipping,
-    readings=SPIRALS_READINGS,
-    variants=SPIRALS_VARIANTS,
     beside=_single_entropies,
+    needs=(needs.a_curve, needs.the_start),
 )
-def entropy_rises(results: Results, family: str) -> Iterator[Finding]:
-    for runs in results.classifiers(family):
+def entropy_rises(evidence: Evidence[ClassifierRuns]) -> Iterator[Finding]:
+    for runs in evidence.runs:
         yield from _entropy_by_stage(runs.kept)
-        fall = _largest_rise(-runs.kept.curves("h_pred") / np.log(runs.classes))
-        yield Finding("Largest fall of the mean H(ŷ) by step, over ln K", runs, fall, below(ENTROPY_JITTER))
+        full, name = _full_entropy(runs)
+        fall = _largest_rise(-runs.kept.curves("h_pred") / full)
+        yield Finding(
+            f"Largest fall of the mean H(ŷ) by step, over {name}", runs, fall, below(ENTROPY_JITTER)
+        )
 
 
 @partial(
@@ -106,8 +106,19 @@ def _shaved(runs: ClassifierRuns, size: float) -> ClassifierRuns:
     return runs.with_values(**{SCATTER: runs.values(SCATTER) - size * (chain - chain[:, -1].mean()).clip(0)})
 
 
-def _peak_by_step(results: Results, family: str) -> Iterator[Finding]:
-    for runs in results.classifiers(family):
+def _chains_peak(runs: ClassifierRuns) -> float:
+    """Return the height of the exact α-chain's H(ŷ|y) above both its ends."""
+    return float(over_ends(chain_at(runs, SCATTER, CHAIN_TIMES)).max())
+
+
+def _a_chain_that_peaks(runs: ClassifierRuns) -> str | None:
+    if _chains_peak(runs) < LOWEST_PEAK:
+        return "Under this much noise, the paper's own α-chain has no peak."
+    return None
+
+
+def _peak_by_step(evidence: Evidence[ClassifierRuns]) -> Iterator[Finding]:
+    for runs in evidence.runs:
         for order, curves in ("stage", runs.kept.aligned(SCATTER)), ("step", runs.kept.curves(SCATTER)):
             height = means(curves).map(over_ends).largest()
             yield Finding(
@@ -118,20 +129,18 @@ def _peak_by_step(results: Results, family: str) -> Iterator[Finding]:
 @partial(
     Claim,
     name="P2",
+    study="plane",
     statement="The scatter of predictions within a class peaks between the start and the end",
     paper_says="Within each class, the predictions first scatter and then gather on the right label.",
     holds_when="at every noise level, with the runs aligned by their clean error, the mean H(ŷ|y) peaks"
     " above both ends by half of what the α-chain's does at the same paces",
     hinges_on="A network that starts out guessing evenly starts at the top, and can only fall.",
-    figure="plane_fig3",
-    families=SPIRALS,
     placebo=flattened,
-    readings=SPIRALS_READINGS,
-    variants=SPIRALS_VARIANTS,
     beside=_peak_by_step,
+    needs=(*needs.THE_WHOLE_PATH, _a_chain_that_peaks),
 )
-def conditional_entropy_peaks(results: Results, family: str) -> Iterator[Finding]:
-    for runs in results.classifiers(family):
+def conditional_entropy_peaks(evidence: Evidence[ClassifierRuns]) -> Iterator[Finding]:
+    for runs in evidence.runs:
         yield _aligned_peak(runs.kept)
 
 
@@ -160,29 +169,27 @@ def relapsing(trial: Trial, family: str, size: float) -> list[ClassifierRuns]:
     return trial.at_one_level(trial.shared(_improving, family), relapse)
 
 
-def _single_errors(results: Results, family: str) -> Iterator[Finding]:
-    for runs in results.classifiers(family):
+def _single_errors(evidence: Evidence[ClassifierRuns]) -> Iterator[Finding]:
+    for runs in evidence.runs:
         yield Finding("Largest rise of a single run's ε̃", runs, _own_rise(runs.kept.curves("error_clean")))
 
 
 @partial(
     Claim,
     name="P7",
+    study="plane",
     statement="On average over runs, the error against the true labels never rises by much",
     paper_says="On average over runs, the error against the true labels only ever falls.",
     holds_when="at every noise level, the mean ε̃ never rises by 0.03 from one step to a later one, or by 0.01"
     " when it is averaged over each doubling of the step",
     hinges_on="Single runs do rise, so the mean is only as smooth as there are runs.",
-    figure="plane_fig4",
-    families=SPIRALS,
     placebo=relapsing,
-    readings=SPIRALS_READINGS,
-    variants=SPIRALS_VARIANTS,
     beside=_single_errors,
+    needs=(needs.a_curve, needs.clean_labels),
 )
-def clean_error_never_rises(results: Results, family: str) -> Iterator[Finding]:
+def clean_error_never_rises(evidence: Evidence[ClassifierRuns]) -> Iterator[Finding]:
     # By step: aligned by ε̃ itself, the curve could hardly rise.
-    for runs in results.classifiers(family):
+    for runs in evidence.runs:
         errors = runs.kept.curves("error_clean")
         yield Finding("Largest rise of the mean ε̃", runs, _largest_rise(errors), below(ERROR_JITTER))
         doubling = np.frexp(runs.steps)[1] + (runs.steps == runs.steps[-1])
@@ -198,7 +205,7 @@ def clean_error_never_rises(results: Results, family: str) -> Iterator[Finding]:
     up_to=1,
 )
 def one_flattened(trial: Trial, family: str, size: float) -> list[ClassifierRuns]:
-    size *= family == trial.random("network").choice(TABLE_1)
+    size *= trial.is_odd_one(family)
     return [
         _shaved(runs, size) for runs in trial.shared(chains, family) if len(runs.seeds) and not runs.noise
     ]
@@ -207,19 +214,17 @@ def one_flattened(trial: Trial, family: str, size: float) -> list[ClassifierRuns
 @partial(
     Claim,
     name="P10",
+    study="plane",
     statement="With every activation, on spirals and MNIST, predictions scatter and then gather, while they"
     " spread steadily over the classes",
     paper_says="The same rise and fall appears with tanh, sigmoid and ReLU units, on spirals and on MNIST.",
     holds_when="P1's tests by stage and P2's hold without noise, on each of Table 1's six networks",
     hinges_on="It takes converged runs of all six, and the ReLU network on spirals hardly ever converges.",
-    figure="plane_fig7",
-    families=TABLE_1,
     placebo=one_flattened,
-    readings=TABLE_1_READINGS,
-    variants=DENSENETS,
+    needs=(lambda _: "It is about the paper's six networks. P1 and P2 ask the same of these runs.",),
 )
-def shape_is_universal(results: Results, family: str) -> Iterator[Finding]:
-    for runs in results.classifiers(family, noise=0):
+def shape_is_universal(evidence: Evidence[ClassifierRuns]) -> Iterator[Finding]:
+    for runs in without_noise(evidence.runs):
         yield from _entropy_by_stage(runs.kept)
         yield _aligned_peak(runs.kept)
 
@@ -233,12 +238,20 @@ def over_ends(curves: NDArray) -> NDArray[np.float64]:
     return curves - np.maximum(curves[..., :1], curves[..., -1:])
 
 
+def _full_entropy(runs: ClassifierRuns) -> tuple[float, str]:
+    """Return a perfect classifier's H(ŷ), and its name. It is ln K only if the classes have one size."""
+    if runs.uneven and not runs.uneven.is_balanced:
+        return runs.uneven.entropy, "the classes' own entropy"
+    return np.log(runs.classes), "ln K"
+
+
 def _entropy_by_stage(runs: ClassifierRuns) -> Iterator[Finding]:
-    shortfall = runs.aligned(1 - runs.values("h_pred") / np.log(runs.classes))
+    full, name = _full_entropy(runs)
+    shortfall = runs.aligned(1 - runs.values("h_pred") / full)
     at_end, fall = means(shortfall.iloc[:, -1]).estimate(), _largest_rise(shortfall)
     rise = means(shortfall.iloc[:, 0] - shortfall.iloc[:, -1]).estimate()
-    yield Finding("Final shortfall of H(ŷ), over ln K", runs, at_end, below(ENTROPY_SLACK))
-    yield Finding("Rise of H(ŷ) from start to end, over ln K", runs, rise, above(ENTROPY_SLACK))
+    yield Finding(f"Final shortfall of H(ŷ), over {name}", runs, at_end, below(ENTROPY_SLACK))
+    yield Finding(f"Rise of H(ŷ) from start to end, over {name}", runs, rise, above(ENTROPY_SLACK))
     measure = "Largest fall of the predictions' mean entropy by stage (share of its maximum)"
     yield Finding(measure, runs, fall, below(ENTROPY_SLACK))
 
@@ -247,7 +260,7 @@ def _aligned_peak(runs: ClassifierRuns) -> Finding:
     """Compare with chains at the runs' own paces, since stopping short of ε̃ = 0 lowers a chain's peak too."""
     chain = means(runs.aligned(chain_at(runs, SCATTER, pace(runs))))
     # Runs that hardly pass the chain's peak must not be excused by it.
-    least = over_ends(chain_at(runs, SCATTER, np.linspace(0, 1, 501))).max() / 4
+    least = _chains_peak(runs) / 4
     peaks = over_ends(chain.values).max(-1, keepdims=True).clip(least)
     height = means(runs.aligned(SCATTER)).map(lambda mean: over_ends(mean) / peaks).largest()
     control = Control("as a multiple of the α-chain's", height.value * peaks.flat[0], peaks.flat[0])

@@ -14,10 +14,16 @@ from infocurve.storage.parquet import write_table
 from infocurve.studies.aggregates import NOT_RUN, Aggregates
 from infocurve.studies.bootstrap import means, share
 from infocurve.studies.latex import latex
-from infocurve.studies.plane.setting import DENSENETS, TABLE_1, TABLE_1_READINGS, WIDE, at_the_end
-from infocurve.studies.results import ClassifierRuns, Results
+from infocurve.studies.plane.setting import (
+    DENSENETS,
+    TABLE_1,
+    WIDE,
+    at_the_end,
+    without_noise,
+)
+from infocurve.studies.results import ClassifierRuns
 from infocurve.studies.simulation import Placebo, Trial
-from infocurve.studies.verdicts import Claim, Finding, above, against
+from infocurve.studies.verdicts import Claim, Evidence, Finding, above, against
 from infocurve.tables.write import write_csv
 
 
@@ -104,15 +110,20 @@ TABLES = (
 def one_short(trial: Trial, family: str, size: float) -> list[ClassifierRuns]:
     def shift(real: ClassifierRuns) -> ClassifierRuns:
         ends = trial.redrawn_classifiers(at_the_end(real.kept))
-        target = 1 - real.setting["paper_accuracy"] + size / 100 * (family == odd_one)
+        target = 1 - real.setting["paper_accuracy"] + size / 100 * trial.is_odd_one(family)
         return ends.with_values(error=ends.values("error") - real.kept.final.error.mean() + target)
 
-    odd_one = trial.random("network").choice(TABLE_1)
     return list(map(shift, trial.real.classifiers(family, noise=0)))
 
 
-def _discarded(results: Results, family: str) -> Iterator[Finding]:
-    for runs in results.classifiers(family, noise=0):
+def _a_printed_accuracy(runs: ClassifierRuns) -> str | None:
+    if runs.noise or pd.isna(runs.setting.get("paper_accuracy")):
+        return "The paper prints no accuracy for these runs."
+    return None
+
+
+def _discarded(evidence: Evidence[ClassifierRuns]) -> Iterator[Finding]:
+    for runs in without_noise(evidence.runs):
         yield Finding("Share of runs that converge", runs, share(runs.final.converged))
         if len(runs.kept.final) < len(runs.final):
             yield replace(_against_the_paper(runs), variant="discarded runs included")
@@ -121,22 +132,19 @@ def _discarded(results: Results, family: str) -> Iterator[Finding]:
 @partial(
     Claim,
     name="P11",
+    study="plane",
     statement="The runs that converge are at most a point below the first paper's accuracies",
     paper_says="Six small networks reach the accuracies in its Table 1, once the runs that fail to"
     " converge are discarded.",
     holds_when="the converged runs of each of the six are at most 1 point below the paper's",
     hinges_on="The paper gives no initialisation, and doesn't say how many runs it discarded. Keeping only"
     " runs above 95% gives a mean near 97.5% by itself, which is about its figure for ReLU on spirals.",
-    figure="plane_fig7",
-    families=TABLE_1,
     placebo=one_short,
-    readings=TABLE_1_READINGS,
-    variants=DENSENETS
-    | dict.fromkeys(["spirals_sigmoid_steady", "spirals_relu_steady"], "a constant rate of 0.01"),
     beside=_discarded,
+    needs=(_a_printed_accuracy,),
 )
-def accuracy_matches(results: Results, family: str) -> Iterator[Finding]:
-    for runs in results.classifiers(family, noise=0):
+def accuracy_matches(evidence: Evidence[ClassifierRuns]) -> Iterator[Finding]:
+    for runs in without_noise(evidence.runs):
         yield _against_the_paper(runs.kept)
 
 

@@ -57,16 +57,30 @@ log = logging.getLogger(__name__)
 COLLAPSED_BELOW = 0.05  # nats of H(ŷ): about 99% of the predictions are one class
 
 
+def diverged_runs(points: pd.DataFrame) -> pd.Index:
+    """Return the runs, at one level of noise, whose training loss ended as NaN or infinite."""
+    if "train_loss" not in points:
+        return pd.Index([], name="run")
+    last = points[points["step"] == points["step"].max()]
+    return pd.Index(last["run"][~np.isfinite(last["train_loss"])].unique(), name="run")
+
+
 def flag_endings(trajectories: pd.DataFrame, converged_below: Mapping[str, float | None]) -> pd.DataFrame:
-    """Add `converged` (a finite loss, and ε̃ within the experiment's threshold if any) and `collapsed`."""
+    """Add the flags `converged`, `collapsed` and `diverged`.
+
+    A run has converged if its last loss is finite, and its ε̃ within the experiment's threshold, if any.
+    """
     runs = trajectories.groupby(list(trajectories.filter(["experiment", "noise", "noise_kind", "run"])))
     final = runs[["error_clean", "h_pred", "train_loss"]].transform("last", skipna=False)
     threshold = trajectories["experiment"].map(converged_below).astype(float).fillna(np.inf)
     finite = np.isfinite(final["train_loss"])
     for experiment in trajectories.loc[~finite, "experiment"].unique():
         log.warning(
-            "%s has runs whose loss ended as NaN or infinite. A lower training.rate may help.", experiment
+            "%s has runs that diverged: their loss ended as NaN or infinite. A lower training.rate may help.",
+            experiment,
         )
     return trajectories.assign(
-        converged=finite & (final["error_clean"] <= threshold), collapsed=final["h_pred"] < COLLAPSED_BELOW
+        converged=finite & (final["error_clean"] <= threshold),
+        collapsed=final["h_pred"] < COLLAPSED_BELOW,
+        diverged=~finite,
     )
