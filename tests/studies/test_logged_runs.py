@@ -97,6 +97,17 @@ def test_a_log_that_cannot_show_a_peak_says_why(changes, verdict, reason):
     assert row.verdict == verdict and reason in row.note
 
 
+@pytest.mark.filterwarnings("ignore:.*examples are few")
+def test_a_gap_that_is_the_estimators_bias_gives_no_verdict():
+    """Twenty classes' errors fall evenly, which 200 examples can't show."""
+    random, labels = np.random.default_rng(0), np.tile(np.arange(20), 50)
+    predicted = np.where(random.random(1000) < 0.5, labels, random.integers(20, size=1000))
+    row = deciding(pd.DataFrame({"run": np.arange(1000) // 200, "y_true": labels, "y_pred": predicted})).loc[
+        "P6"
+    ]
+    assert row.verdict == UNASKED and "400 test examples" in row.note
+
+
 def test_a_run_that_stops_early_ends_where_it_stopped_and_long_logs_are_thinned():
     log = learners(np.linspace(0, 1, 101), examples=150)
     log = log[(log.run > 0) | (log.step <= 50)]

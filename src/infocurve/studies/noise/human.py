@@ -114,4 +114,5 @@ def _draw_transitions(axes: Axes, cells: pd.DataFrame, largest: float) -> None:
     shares = cells.pivot(index="y_clean", columns="y_true", values="share").to_numpy()
     image = axes.imshow(np.where(np.eye(len(shares)), np.nan, shares), cmap="Blues", vmin=0, vmax=largest)
     axes.set(xlabel="wrong label", ylabel="true class")
+    axes.locator_params(integer=True)
     axes.figure.colorbar(image, ax=axes, shrink=0.75, label="share of the class")

@@ -51,6 +51,13 @@ def the_middle(runs: ClassifierRuns) -> str | None:
     return None
 
 
+def enough_examples(runs: ClassifierRuns) -> str | None:
+    """Need a test example for each cell of the table, or the Fano gap is mostly the estimator's bias."""
+    if runs.examples < runs.classes**2:
+        return f"With {runs.classes:,} classes, the Fano gap needs {runs.classes**2:,} test examples."
+    return None
+
+
 def at_most(classes: int) -> Need:
     """Return the need for few enough classes that a test can go through all K² cells many times."""
 

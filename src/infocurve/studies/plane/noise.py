@@ -157,7 +157,7 @@ def beside_a_perfect_classifier(evidence: Evidence[ClassifierRuns]) -> Iterator[
             )
 
 
-ON_ITS_BOUND = (needs.clean_labels, needs.few_classes, labels_that_allow_the_bound)
+ON_ITS_BOUND = (needs.clean_labels, needs.few_classes, needs.enough_examples, labels_that_allow_the_bound)
 
 
 def _other_endings(evidence: Evidence[ClassifierRuns]) -> Iterator[Finding]:
