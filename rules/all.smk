@@ -11,6 +11,7 @@ include: "aggregate.smk"
 include: "figures.smk"
 include: "report.smk"
 include: "noise.smk"
+include: "verdicts.smk"
 
 
 rule all_figures:

@@ -35,6 +35,9 @@ def test_a_label_file_is_checked_before_any_training_and_reruns_only_its_own_lev
             (0.2, "symmetric"),
             (0.2, "labels-y-crowd"),
         }
+    claims = pd.read_parquet(checkout.results / "experiments/mine/claims.parquet").query("claim == 'P7'")
+    assert set(claims.case) == {"mine, p = 0.2", "mine, labels-y-crowd noise, p = 0.2"}
+    assert "A verdict needs 5 runs" in (checkout.results / "experiments/mine/claims.html").read_text()
     write_labels(15)
     assert checkout.planned("experiments", **config, workers=2)[1] == {"mine/labels-y-crowd/0-0"}
 

@@ -443,6 +443,19 @@ class CompareSweep(Job):
         write_comparison(inputs.many("tables"), self.variants, outputs.each)
 
 
+class JudgeExperiment(Job):
+    kind: Literal["judge_experiment"] = "judge_experiment"
+    name: str  # of the experiment or sweep
+    estimator: Estimator
+    templates: str  # their digest
+
+    def run(self, inputs: Files, outputs: Files, runtime: Runtime) -> None:
+        from infocurve.report.own_findings import write_findings
+
+        tables, figures = inputs.many("tables"), inputs.many("figures")
+        write_findings(self.name, tables, figures, self.estimator, outputs["claims"], outputs["html"])
+
+
 class JudgeNoise(Job):
     kind: Literal["judge_noise"] = "judge_noise"
     estimator: Estimator
@@ -496,6 +509,7 @@ AnyJob = Annotated[
     | CompareStopping
     | DrawStopping
     | CompareSweep
+    | JudgeExperiment
     | JudgeNoise
     | WriteReport,
     Field(discriminator="kind"),

@@ -195,6 +195,8 @@ class Plan:
         sizes = Counter(self.config.family[name] for name in names if name in self.classifiers)
         sweeps = [family for family in self.settings.select if sizes[family] > 1]
         figures += [self.results / "experiments" / family / "comparison.png" for family in sweeps]
+        judged = dict.fromkeys([*names, *self.settings.select])
+        figures += [self.results / "experiments" / name / "claims.html" for name in judged]
         return figures + self.eigenvalue_figures(names) + self.audit_pages(names)
 
     def noise_study(self) -> str:
