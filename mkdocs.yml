@@ -22,6 +22,9 @@ nav:
       - curvature.md
       - tutorials/edge_of_stability.md
       - tutorials/experiment.md
+      - tutorials/questions.md
+      - measurements.md
+      - tutorials/regression.md
       - tutorials/noise.md
       - extending.md
       - comparisons.md

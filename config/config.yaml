@@ -53,9 +53,9 @@ templates:
   student:
     data: {kind: teacher, bits: 25, hidden: 5, weight_spread: 0.8, noise: [0.2, 0.4], spread_is: variance,
            train: 50}
-    model: {hidden: [20, 12, 7], sigmoid_layers: 2, init: uniform, init_bound: 0.8}
+    model: {kind: student, hidden: [20, 12, 7], sigmoid_layers: 2, init: uniform, init_bound: 0.8}
     training: {rate: 0.02, steps: 1500, snapshot_every: 25}
-    curvature: {k: 5, steps: 61, matrix: hessian, order: largest, scale: mse, threshold: 1.0, delta: 1.0e-6}
+    curvature: {k: 5, steps: 61, matrix: hessian, order: largest, scale: mse, threshold: 1.0}
     runs: 23
   student_variant:
     extends: student
@@ -100,6 +100,7 @@ templates:
     model: {kind: pretrained, name: timm/resnet18.a1_in1k, size: 128, frozen: true, hidden: [256]}
     training: {optimizer: adam, batch_size: 128, rate: 0.001, epochs: 40, validation: 0.1, log_ratio: 1.2}
     runs: 5
+    snapshots: 1
     sweep:
       training.loss: [cross_entropy, generalised_cross_entropy, early_learning]
   noise_study_features:

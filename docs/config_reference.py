@@ -14,11 +14,12 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from infocurve.config.messages import sections_in
-from infocurve.config.schema import Classification, Settings, TeacherStudent
+from infocurve.config.schema import Classification, Regression, Settings, TeacherStudent
 
 PAGE = Path(__file__).with_name("config.md")
 MARK = "<!-- The rest is written by `python docs/config_reference.py`. Edit the docstrings instead. -->\n"
 
+_EXPERIMENTS = Classification, TeacherStudent, Regression
 Section = type[BaseModel]
 
 
@@ -28,6 +29,7 @@ def page() -> str:
         *_tables("The top level", [Settings], shipped),
         *_tables("A classifier's experiment", [Classification], whose="a classifier"),
         *_tables("A student's experiment", [TeacherStudent], whose="a student"),
+        *_tables("A regression's experiment", [Regression], whose="a regression"),
     ]
     return PAGE.read_text(encoding="utf-8").partition(MARK)[0] + MARK + "\n" + "\n\n".join(blocks) + "\n"
 
@@ -41,7 +43,7 @@ def _tables(title: str, sections: list[Section], shipped: Any = None, whose: str
         for key, field, text, default in _keys(section, shipped):
             keys[key, default, text] += _kinds(section)
             inner = list(sections_in(field.annotation))
-            if len(inner) > 1 or (inner and whose and section in (Classification, TeacherStudent)):
+            if len(inner) > 1 or (inner and whose and section in _EXPERIMENTS):
                 parts[key] = inner
     if len(sections) > 1:
         kinds = ([", ".join(_kinds(each)), _one_line(each.__doc__ or "")] for each in sections)
@@ -66,7 +68,7 @@ def _keys(section: Section, shipped: Any = None) -> Iterator[tuple[str, FieldInf
         inner = list(sections_in(field.annotation))
         given = (shipped or {}).get(key, None if field.default_factory else field.default)
         yield key, field, text, _default(given, field.is_required() and key not in (shipped or {}))
-        if len(inner) == 1 and section not in (Classification, TeacherStudent):
+        if len(inner) == 1 and section not in _EXPERIMENTS:
             for name, *rest in _keys(inner[0], (shipped or {}).get(key)):
                 yield f"{key}.{name}", *rest
 

@@ -9,6 +9,7 @@ include: "extract.smk"
 include: "audit.smk"
 include: "aggregate.smk"
 include: "figures.smk"
+include: "measure.smk"
 include: "report.smk"
 include: "noise.smk"
 include: "verdicts.smk"
@@ -24,6 +25,7 @@ rule all_figures:
         RESULTS / "curvature/steps.parquet",
         plan.eigenvalue_figures([name for name in plan.members("") if name in plan.classifiers]),
         plan.audit_pages(plan.members("")),
+        plan.measurement_figures(plan.members("")),
 
 
 rule experiments:

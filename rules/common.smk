@@ -108,7 +108,11 @@ def classifier_curvature(w):
 
 
 def student_training(w):
-    return jobs.TrainStudents(block=plan.student_block(w.experiment, w.block))
+    return plan.train_regression(w.experiment, w.block)
+
+
+def measuring(w):
+    return plan.measurements(w.experiment, w.folder)
 
 
 def student_curvature(w):
@@ -135,6 +139,10 @@ def one_per_thread(wildcards, threads):
 
 def dataset_of(wildcards):
     return plan.dataset(wildcards.experiment)
+
+
+def data_files(wildcards):
+    return plan.data_files(wildcards.experiment)
 
 
 def block_files(*tables):
@@ -189,6 +197,8 @@ def packed_from(wildcards):
 def own_plot(wildcards):
     if wildcards.figure == "eigenvalues":
         return figures.OWN_EIGENVALUES
+    if wildcards.experiment in plan.regressions:
+        return figures.OWN_REGRESSION
     if wildcards.experiment not in plan.classifiers:
         return figures.OWN_STUDENT
     return figures.OWN_PLANE if plan.classifiers[wildcards.experiment].is_symmetric else figures.OWN_NOISE
@@ -207,6 +217,15 @@ def own_figures(wildcards):
 def sweep_tables(sweep, *tables):
     folder = RESULTS / "experiments" / sweep
     return [folder / "experiments.parquet", *(folder / "plane" / f"{table}.parquet" for table in tables)]
+
+
+def compared_tables(wildcards):
+    with plain_errors():
+        if plan.is_of_classifiers(wildcards.experiment):
+            return sweep_tables(wildcards.experiment, "trajectories", "transitions")
+    return [
+        RESULTS / f"experiments/{wildcards.experiment}/curvature/{name}.parquet" for name in ("runs", "steps")
+    ]
 
 
 def noise_study_inputs(wildcards):

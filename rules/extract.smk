@@ -85,8 +85,9 @@ rule extract_exact_error:
 
 
 rule extract_student_curvature:
-    """Find the students' eigenvalues and both entropies."""
+    """Find the students' eigenvalues and both entropies, or those of any regression."""
     input:
+        data=data_files,
         losses=rules.train_student.output.losses,
         weights=rules.train_student.output.weights,
     output:

@@ -1,7 +1,7 @@
 rule compare_sweep:
     """Set a sweep's members side by side, in one table and one figure."""
     input:
-        tables=lambda w: sweep_tables(w.experiment, "trajectories", "transitions"),
+        tables=compared_tables,
     output:
         table=RESULTS / "experiments/{experiment}/comparison.parquet",
         csv=RESULTS / "experiments/{experiment}/comparison.csv",
@@ -18,7 +18,7 @@ rule compare_sweep:
     resources:
         cpus=one_per_thread,
     params:
-        spec=spec_of(lambda w: jobs.CompareSweep(variants=plan.config.variants_of(w.experiment))),
+        spec=spec_of(lambda w: plan.compare_sweep(w.experiment)),
     script:
         "../workflow/scripts/run_job.py"
 

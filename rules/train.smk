@@ -30,7 +30,9 @@ rule train_classifier:
 
 
 rule train_student:
-    """Train one block of students, each on its own teacher."""
+    """Train one block of students, each on its own teacher, or of any regression."""
+    input:
+        data=data_files,
     output:
         losses=RESULTS / "runs/{experiment}/{block}/losses.parquet",
         weights=RESULTS / "runs/{experiment}/{block}/weights.parquet",

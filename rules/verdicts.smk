@@ -1,6 +1,3 @@
-MOST_FIGURES = 4  # of a sweep's members, on its page
-
-
 def judged_tables(name):
     """Return the aggregated tables of one experiment or sweep."""
     members, folder = plan.members(f"experiments/{name}/"), RESULTS / "experiments" / name
@@ -15,9 +12,9 @@ def judged_tables(name):
 def judged_figures(name):
     """Return the figures for the page of one experiment or sweep."""
     members = plan.members(f"experiments/{name}/")
-    if len(members) > 1 and all(member in plan.classifiers for member in members):
+    if len(members) > 1:
         return [RESULTS / "experiments" / name / "comparison.png"]
-    return [RESULTS / "experiments" / member / "figure.png" for member in members[:MOST_FIGURES]]
+    return [RESULTS / "experiments" / member / "figure.png" for member in members]
 
 
 rule judge_experiment:

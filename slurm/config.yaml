@@ -21,6 +21,7 @@ set-resources:
   make_features: *gpu_jobs
   extract_classifier_curvature: *gpu_jobs
   extract_student_curvature: *gpu_jobs
+  extract_measurements: *gpu_jobs
   extract_array_error: *gpu_jobs
   extract_exact_error: *gpu_jobs
 

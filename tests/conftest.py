@@ -25,8 +25,9 @@ def real_data():
 
 
 @pytest.fixture(autouse=True)
-def user_code_is_forgotten():
+def user_code_is_forgotten(monkeypatch):
     """A job has a process to itself, and a test has not."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
     yield
     if user_code := sys.modules.get("infocurve.settings.user_code"):
         for name in user_code.SOURCES:

@@ -170,12 +170,46 @@ def of_students():
     yield "students' curvature", job, columns(found["eigenvalues"], "value")
 
 
+def of_regressions():
+    x = np.random.default_rng(0).normal(size=(50, 3))
+    np.savez(
+        "measured.npz",
+        x_train=x[:40],
+        y_train=9 * x[:40, 0] + x[:40, 1] ** 2,
+        x_test=x[40:],
+        y_test=9 * x[40:, 0],
+    )
+    data = {"kind": "arrays", "path": "measured.npz", "task": "regression", "sigma": 5}
+    recipe = {"epochs": 3, "batch_size": 16, "rate": 0.03}
+    measure = ["weight_norm", "gradient_norm", "output_offset", "output_spread"]
+    plan = plan_of(
+        data=data, model=MLP, training=recipe, curvature={"k": 2, "steps": 2}, measure=measure, snapshots=2
+    )
+    plan.regressions[NAME].data.load([Path("measured.npz")]).save("data.npz")
+    inputs = {"data": Path("data.npz")}
+    inputs |= run(job := plan.train_regression(NAME, "0-0"), inputs, ["losses", "weights"])
+    yield "regression", job, columns(inputs["losses"], "train_mse", "test_mse")
+    found = run(job := plan.student_curvature(NAME, "0-0"), inputs, ["eigenvalues", "entropies"])
+    yield "regression's curvature", job, columns(found["eigenvalues"], "value")
+    found = run(job := plan.measurements(NAME, "0-0"), inputs, ["table"])
+    yield "measurements", job, columns(found["table"], "value")
+    job = plan_of(extends="student", data={"bits": 12}, training=recipe).train_regression(NAME, "0-0")
+    yield (
+        "student in minibatches",
+        job,
+        columns(run(job, {}, ["losses", "weights"])["losses"], "train_mse", "test_mse"),
+    )
+
+
 def guarded_runs(folder):
     """Return each run's job, its identity, and its numbers."""
     with chdir(folder):
         write_inputs()
         found = [each for name, settings in CLASSIFIERS.items() for each in of_classifier(name, settings)]
-        specs = {name: (JobSpec.of(job, Path()), numbers) for name, job, numbers in [*found, *of_students()]}
+        specs = {
+            name: (JobSpec.of(job, Path()), numbers)
+            for name, job, numbers in [*found, *of_students(), *of_regressions()]
+        }
     return {
         name: (
             spec.job,

@@ -9,7 +9,7 @@ from infocurve.pipeline.one_thread import ONE_THREAD
 SCRIPT = """
 import psutil
 from infocurve.pipeline import runner, workers
-from infocurve.training import trial
+from infocurve.training.user_code import trial
 
 for preload in workers._PRELOADS.values():
     preload()

@@ -12,7 +12,7 @@ import pytest
 
 from infocurve.pipeline import lock
 from infocurve.pipeline.fingerprint import held_by
-from infocurve.training.loop import classifiers
+from infocurve.training.loop import minibatches
 
 GUARD = runpy.run_path(str(Path(__file__).with_name("guarded_runs.py")))
 RECORDED = json.loads(GUARD["RECORDED"].read_text())
@@ -30,9 +30,9 @@ def test_numbers_are_those_recorded_for_their_identity_and_every_class_is_guarde
 
 
 def test_a_change_after_the_first_epoch_is_refused_until_a_version_is_raised(tmp_path, monkeypatch):
-    order = classifiers.batch_order
+    order = minibatches.batch_order
     monkeypatch.setattr(
-        classifiers, "batch_order", lambda run, epoch, *more, out: order(run, min(epoch, 1), *more, out)
+        minibatches, "batch_order", lambda run, epoch, *more, out: order(run, min(epoch, 1), *more, out)
     )
     monkeypatch.chdir(tmp_path)
     name, job, numbers = next(GUARD["of_classifier"]("wide mlp", GUARD["CLASSIFIERS"]["wide mlp"]))

@@ -11,7 +11,7 @@ from infocurve.pipeline.standalone import classifier_block
 from infocurve.storage.weights import read_weights
 from infocurve.studies.curvature.exact_pass import exact_errors
 from infocurve.studies.curvature.snapshot import Student
-from infocurve.training.loop import classifiers
+from infocurve.training.loop import minibatches
 from infocurve.training.loop.blocks import Runtime
 
 LOGS = "predictions", "losses", "weights", "transitions", "scores", "changes"
@@ -19,7 +19,7 @@ LOGS = "predictions", "losses", "weights", "transitions", "scores", "changes"
 
 def test_seeds_that_share_a_job_give_their_own_logs_and_are_trained_once(tmp_path, monkeypatch):
     spirals(3, 60, 20).save(data := tmp_path / "data.npz")
-    trained, train = [], classifiers.drive
+    trained, train = [], minibatches.drive
 
     def run(seeds):
         training = {"optimizer": "RMSprop", "epochs": 2, "batch_size": 30}
@@ -36,7 +36,7 @@ def test_seeds_that_share_a_job_give_their_own_logs_and_are_trained_once(tmp_pat
         train(learner, *rest)
 
     run("0-0"), run("1-1")
-    monkeypatch.setattr(classifiers, "drive", stopped_once)
+    monkeypatch.setattr(minibatches, "drive", stopped_once)
     with pytest.raises(KeyboardInterrupt):
         run("0-1")
     run("0-1")

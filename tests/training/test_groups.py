@@ -16,7 +16,7 @@ from infocurve.pipeline.standalone import classifier_block
 from infocurve.storage.parquet import open_table, provenance_of
 from infocurve.storage.weights import read_weights
 from infocurve.training.back_ends.catalogue import StackedLeNets, Work, fastest
-from infocurve.training.loop import classifiers
+from infocurve.training.loop import minibatches
 from infocurve.training.loop.blocks import Runtime
 from infocurve.training.loop.classifiers import Classifiers, train_classifiers
 
@@ -86,7 +86,7 @@ def test_a_stack_of_lenets_goes_on_one_by_one_and_then_as_a_stack_again(train, t
             if (runs.start, step) == stop:
                 os.kill(os.getpid(), signal.SIGTERM)
 
-        monkeypatch.setattr(classifiers, "fastest", lambda work: fastest(replace(work, device=device)))
+        monkeypatch.setattr(minibatches, "fastest", lambda work: fastest(replace(work, device=device)))
         return train("moved", block, dataset, stopping)
 
     train("unbroken", block, dataset)

@@ -39,8 +39,7 @@ def block_of(noise=0.2, folder=0.2, **training):
 def objective_of(block, dtype):
     task = Task(RUN, DATASET, block.noise, DATASET.y_train, block.model)
     objective = Objective(block.recipe.loss.kind, *block.recipe.loss.method(task), task, nn.Identity, dtype)
-    for module in objective.modules:
-        module.to(dtype)
+    objective.parts_on(torch.device("cpu"), dtype)
     return objective
 
 

@@ -20,17 +20,24 @@ class Curvature(Config):
 
 class ClassifierCurvature(Curvature):
     examples: PositiveInt | None = 1_000
-    """The cross-entropy is taken over this many training rows, or over all with `null`."""
+    """The loss is taken over this many training rows, or over all with `null`."""
     batch_size: PositiveInt | None = None
     """How many of them go through the model at a time. It sets the memory and not the result, and defaults to
     training's."""
 
 
-class StudentCurvature(Curvature):
+class OfSquaredError(Curvature):
     order: Literal["largest", "magnitude"] = "largest"
     """Whether the top eigenvalues are the largest, or the largest in magnitude."""
     scale: Literal["mse", "log_likelihood"] = "mse"
     """The loss's scale. The log-likelihood's curvature is N/2σ² times as large."""
+
+
+class RegressionCurvature(OfSquaredError, ClassifierCurvature):
+    """The curvature of the mean squared error on the standardised targets."""
+
+
+class StudentCurvature(OfSquaredError):
     delta: PositiveFloat = 1e-6
     """The δ of the model entropy."""
     hessian_steps: NonNegativeInt = 0

@@ -16,7 +16,7 @@ from infocurve import InputError
 from infocurve.config.schema import NOISE_STUDY, AnyExperiment, Settings, TeacherStudent
 from infocurve.config.sweeps import Tree
 from infocurve.data.kinds import Images
-from infocurve.models.kinds import Pretrained
+from infocurve.models.kinds import Pretrained, Student
 from infocurve.training.recipes.recipe import Recipe
 
 Remark = tuple[str, str]  # a key, and the rest of a sentence about it
@@ -149,9 +149,13 @@ def _at(tree: Any, dotted: str) -> Any:
 
 
 def _idle(experiment: AnyExperiment) -> Iterator[Remark]:
+    if (
+        isinstance(student := experiment.model, Student)
+        and student.init != "uniform"
+        and _is_set(student, "init_bound")
+    ):
+        yield "model.init_bound", f"does nothing under init: {student.init}."
     if isinstance(experiment, TeacherStudent):
-        if experiment.model.init != "uniform" and _is_set(experiment.model, "init_bound"):
-            yield "model.init_bound", f"does nothing under init: {experiment.model.init}."
         return
     yield from _in_recipe(experiment.training)
     if isinstance(model := experiment.model, Pretrained) and model.hidden and not model.frozen:

@@ -17,11 +17,15 @@ from infocurve.config.schema import (
     SCALES,
     AnyExperiment,
     Classification,
+    Regression,
     Settings,
     TeacherStudent,
 )
 from infocurve.config.sweeps import Tree, Variant, is_of_teacher, members, merge
-from infocurve.data.kinds import Published
+from infocurve.data.kinds import Published, Teachers
+from infocurve.training.recipes.recipe import Descent, Recipe
+
+_PARTS, _STUDENT = ("data", "model", "training"), ("student", "sigmoid")
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,9 @@ def load(folder: Path, overrides: Mapping[str, Any], default_scale: str | None =
         if name not in experiments and name not in settings.experiments:
             raise InputError(f"config key select names {name}.{unknown(name, list(settings.experiments))}")
     if not isinstance(sharded := experiments.get(settings.shards.experiment), TeacherStudent):
-        raise InputError("config key shards.experiment must name an experiment whose data is a teacher.")
+        raise InputError(
+            "config key shards.experiment must name one of the paper's students under its own descent."
+        )
     if sharded.data.continuous and settings.shards.runs:
         raise InputError(
             f"config key shards.runs must be 0, since {settings.shards.experiment} has continuous inputs."
@@ -104,11 +110,8 @@ def _idle_settings(
 
 
 def _experiment(tree: Tree, variant: Variant, where: str) -> AnyExperiment:
-    experiment: AnyExperiment = (
-        validate(TeacherStudent, tree, where)
-        if is_of_teacher(tree)
-        else validate(Classification, tree, where)
-    )
+    kind, tree = _kind_of(tree)
+    experiment: AnyExperiment = validate(kind, tree, where)
     ignored.check_experiment(tree, experiment, where)
     if variant.candidate and not experiment.training.validation:
         raise InputError(
@@ -117,6 +120,37 @@ def _experiment(tree: Tree, variant: Variant, where: str) -> AnyExperiment:
             " each, list them under sweep. For one argument that is a list, write [[…]]."
         )
     return experiment
+
+
+def _kind_of(tree: Tree) -> tuple[Any, Tree]:
+    """Return the class of an experiment, and its settings with the defaults that its data brings."""
+    data, model, training = (part if isinstance(part := tree.get(key), dict) else {} for key in _PARTS)
+    if is_of_teacher(tree):
+        is_the_papers_model = (model.get("kind", "student"), model.get("activation", "sigmoid")) == _STUDENT
+        if is_the_papers_model and not training.keys() & (
+            Recipe.model_fields.keys() - Descent.model_fields.keys()
+        ):
+            return TeacherStudent, tree
+        descent = Descent()
+        rows = data.get("train", Teachers.model_fields["train"].default)
+        training = {
+            "optimizer": "sgd",
+            "batch_size": rows,
+            "rate": descent.rate,
+            "steps": descent.steps,
+        } | training
+        tree = tree | {"model": {"kind": "student"} | model}
+    elif data.get("task") != "regression":
+        return Classification, tree
+    training = dict(training)
+    if training.pop("switch", None):
+        raise InputError(
+            "config key training.switch is for the paper's own student under full-batch descent. Drop it, or"
+            " the other model or recipe."
+        )
+    if "epochs" in training:
+        training = training | {"steps": None}
+    return Regression, tree | ({"training": training} if training else {})
 
 
 def _read(path: Path) -> Any:

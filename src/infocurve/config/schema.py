@@ -4,15 +4,17 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
-from infocurve.config.curvature import ClassifierCurvature, StudentCurvature
-from infocurve.data.kinds import Data, Spirals, Table, Teachers
-from infocurve.models.kinds import DenseNet, Factory, LeNet, Model, Pretrained, Student
+from infocurve.config.curvature import ClassifierCurvature, RegressionCurvature, StudentCurvature
+from infocurve.config.measures import Measure
+from infocurve.data.kinds import Arrays, Data, Spirals, Table, Teachers
+from infocurve.models.kinds import AnyModel, DenseNet, Factory, LeNet, Model, Pretrained, Regressor, Student
 from infocurve.settings.base import AT_HOME, Config, File, Folder, HeldOut
 from infocurve.training.recipes.noise import LabelNoise, Level, Noise, Symmetric, as_noise
-from infocurve.training.recipes.recipe import Descent, Recipe
+from infocurve.training.recipes.recipe import Descent, Recipe, RegressionRecipe
 
 SCALES = ("test", "quick", "laptop", "paper", "published")
 NOISE_STUDY = "noise_study"
+SNAPSHOT_MEGABYTES = 32  # for each run
 MAX_RUNS = 100_000
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.+-]*$", max_length=100)]
@@ -27,9 +29,34 @@ class Experiment(Config):
     seeds_per_job: PositiveInt | None = None
     """How many seeds train in one job. By default a student or a plain `mlp` takes the top-level value, and
     any other one seed. More seeds a job save start-up time, and a GPU trains a job's LeNets all at once."""
+    measure: list[Measure] = []
+    """Functions that are applied to the kept weights, for `measurements.parquet` and its figure."""
+    measure_examples: PositiveInt | None = 1_000
+    """They are given at most this many training and test examples, or all with `null`."""
+
+    @field_validator("measure", mode="before")
+    @classmethod
+    def _one_measurement_is_a_list(cls, measure: Any) -> Any:
+        return measure if isinstance(measure, list) else [] if measure is None else [measure]
+
+    @field_validator("measure")
+    @classmethod
+    def _each_has_a_name_of_its_own(cls, measure: list[Measure]) -> list[Measure]:
+        labels = [each.label for each in measure]
+        if repeated := {label for label in labels if labels.count(label) > 1}:
+            raise ValueError(f"two measurements would be called {min(repeated)}. Give one a `name`")
+        return measure
 
 
-class Classification(Experiment):
+class AnyRecipe(Experiment):
+    """An experiment with any model and any recipe."""
+
+    snapshots: PositiveInt | None = None
+    """At how many of the logged steps each run keeps its weights. By default that is all, or as many as
+    fit into 32 MB. An experiment with a `target` and no `measure` keeps only what `curvature` needs."""
+
+
+class Classification(AnyRecipe):
     data: Data
     """The data set."""
     model: Model
@@ -76,17 +103,9 @@ class Classification(Experiment):
 
     @model_validator(mode="after")
     def _the_parts_fit(self) -> Self:
-        if isinstance(self.model, LeNet | DenseNet | Pretrained) and isinstance(self.data, Spirals | Table):
-            raise ValueError(f"model {self.model.kind} needs images, which data {self.data.kind} isn't")
-        if self.training.augment and isinstance(self.data, Spirals | Table):
-            raise ValueError(f"training.augment needs images, which data {self.data.kind} isn't")
+        _check_parts(self.data, self.model, self.training)
         if self.training.augment and self.backbone:
             raise ValueError("training.augment cannot change a frozen model's features, which are made once")
-        needs = {"Muon": "no parameters but matrices", "SparseAdam": "sparse gradients"}
-        if (optimizer := self.training.optimizer.kind) in needs and not isinstance(self.model, Factory):
-            raise ValueError(
-                f"training.optimizer {optimizer} needs a model of your own, with {needs[optimizer]}"
-            )
         if self.target and not self.is_symmetric:
             raise ValueError(
                 f"the target {self.target} is for symmetric noise. Use `select`, without a target"
@@ -117,7 +136,47 @@ class Classification(Experiment):
         return self.model if isinstance(self.model, Pretrained) and self.model.frozen else None
 
 
+def _check_parts(data: Data | Teachers, model: AnyModel, recipe: Recipe) -> None:
+    has_no_images = isinstance(data, Spirals | Table | Teachers)
+    if isinstance(model, LeNet | DenseNet | Pretrained) and has_no_images:
+        raise ValueError(f"model {model.kind} needs images, which data {data.kind} isn't")
+    if recipe.augment and has_no_images:
+        raise ValueError(f"training.augment needs images, which data {data.kind} isn't")
+    needs = {"Muon": "no parameters but matrices", "SparseAdam": "sparse gradients"}
+    if (optimizer := recipe.optimizer.kind) in needs and not isinstance(model, Factory):
+        raise ValueError(f"training.optimizer {optimizer} needs a model of your own, with {needs[optimizer]}")
+
+
+class Regression(AnyRecipe):
+    """A user's data with `task: regression`, or a teacher's under a model or recipe of the user's."""
+
+    data: Annotated[Table | Arrays | Teachers, Field(discriminator="kind")]
+    """The data set, or the teacher."""
+    model: Regressor
+    """The network, which has one output."""
+    training: RegressionRecipe = RegressionRecipe()
+    """How the network is trained."""
+    curvature: RegressionCurvature | None = None
+    """Log and draw the top eigenvalues along each run."""
+
+    @model_validator(mode="after")
+    def _the_parts_fit(self) -> Self:
+        _check_parts(self.data, self.model, self.training)
+        if self.target:
+            raise ValueError(
+                f"the target {self.target} is for the papers' students. Use `select`, and target: null"
+            )
+        is_noisy = min(self.data.noise) if isinstance(self.data, Teachers) else self.data.sigma
+        if self.curvature and self.curvature.scale == "log_likelihood" and not is_noisy:
+            raise ValueError(
+                "curvature.scale: log_likelihood needs data.sigma, or a teacher's data.noise above 0"
+            )
+        return self
+
+
 class TeacherStudent(Experiment):
+    """The second paper's students under its full-batch descent, which trains all seeds at once."""
+
     data: Teachers
     """The teacher, whose noisy outputs the student fits."""
     model: Student = Student()
@@ -134,7 +193,7 @@ class TeacherStudent(Experiment):
         return self
 
 
-AnyExperiment = Classification | TeacherStudent
+AnyExperiment = Classification | TeacherStudent | Regression
 
 
 class Entry(Config):

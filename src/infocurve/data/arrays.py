@@ -9,14 +9,15 @@ from infocurve import InputError
 from infocurve.data.dataset import Dataset
 from infocurve.data.images import channels_first, from_parts, read_npz
 from infocurve.data.split import Selection
+from infocurve.data.tasks import refuse_measurements
 
 _NAMES = ["x_train", "y_train", "x_test", "y_test"]
 
 
-def own_arrays(path: Path, chosen: Selection) -> Dataset:
+def own_arrays(path: Path, chosen: Selection, task: str | None = None) -> Dataset:
     """Make a data set of features as they are, or of uint8 images. The test rows keep their order."""
     x_train, y_train, x_test, y_test = read_npz(path, _NAMES, ", ".join(_NAMES))
-    parts = [_checked(x_train, y_train, "train", path), _checked(x_test, y_test, "test", path)]
+    parts = [_checked(x_train, y_train, "train", path, task), _checked(x_test, y_test, "test", path, task)]
     (x_train, y_train), (x_test, y_test) = parts
     if x_train.shape[1:] != x_test.shape[1:] or _are_images(x_train) != _are_images(x_test):
         raise InputError(
@@ -25,7 +26,9 @@ def own_arrays(path: Path, chosen: Selection) -> Dataset:
         )
     if y_train.dtype.kind != y_test.dtype.kind:
         raise InputError(f"{path}: one of y_train and y_test holds names, and the other numbers.")
-    if len(unseen := np.setdiff1d(y_test, y_train)):
+    if task is None and y_train.dtype.kind == "i":
+        refuse_measurements(np.unique(y_train), len(y_train), f"{path}: y_train")
+    if task != "regression" and len(unseen := np.setdiff1d(y_test, y_train)):
         raise InputError(f"{path}: y_test has the class {unseen[0]}, which y_train lacks.")
 
     def convert(x: NDArray) -> NDArray:
@@ -37,7 +40,7 @@ def own_arrays(path: Path, chosen: Selection) -> Dataset:
             raise InputError(f"{path}: x_train or x_test holds NaN or infinity. Fill or remove those rows.")
         return x
 
-    return from_parts(parts, chosen, convert, test_in_order=True)
+    return from_parts(parts, chosen, convert, test_in_order=True, are_classes=task != "regression")
 
 
 def channels_last(images: NDArray) -> NDArray:
@@ -48,7 +51,7 @@ def _are_images(x: NDArray) -> bool:
     return bool(x.dtype == np.uint8) and (x.ndim == 3 or (x.ndim == 4 and min(x.shape[1], x.shape[3]) <= 4))
 
 
-def _checked(x: NDArray, y: NDArray, part: str, path: Path) -> tuple[NDArray, NDArray]:
+def _checked(x: NDArray, y: NDArray, part: str, path: Path, task: str | None) -> tuple[NDArray, NDArray]:
     x, y = x[:, None] if x.ndim == 1 else x, y[:, 0] if y.shape[1:] == (1,) else y
     if x.dtype.kind not in "biuf" or not x.ndim or not x.size:
         raise InputError(f"{path}: x_{part} must hold rows of numbers; got {x.dtype} {x.shape}.")
@@ -58,8 +61,15 @@ def _checked(x: NDArray, y: NDArray, part: str, path: Path) -> tuple[NDArray, ND
             f"{path}: y_{part} must have one label for each of x_{part}'s {len(x):,} rows; its shape is"
             f" {y.shape}.{cure}"
         )
+    if task == "regression":
+        if y.dtype.kind not in "biuf" or not np.isfinite(y).all():
+            raise InputError(f"{path}: a regression's y_{part} must hold finite numbers.")
+        return x, y.astype(np.float64)
     if y.dtype.kind in "SU":
         return x, y.astype(str)
     if y.dtype.kind not in "biuf" or not (np.isfinite(y) & (y == np.round(y))).all():
-        raise InputError(f"{path}: y_{part} must hold classes, as whole numbers or names.")
+        raise InputError(
+            f"{path}: y_{part} must hold classes, as whole numbers or names. For measurements, set data.task:"
+            " regression."
+        )
     return x, y.astype(np.int64)

@@ -14,6 +14,7 @@ from infocurve.storage.atomic import atomic
 
 FORMAT_VERSION = 1
 MAX_CLASSES = 2_000
+NO_CLASSES = np.zeros(0, str)  # the `class_names` of a regression
 
 Scaling = tuple[list[float], list[float]]  # each channel's mean, and its deviation
 
@@ -23,7 +24,7 @@ class Dataset:
     """Large inputs are `Deferred` until they are saved, and memory-mapped once they are loaded."""
 
     x_train: NDArray  # float32 features, or uint8 images as (examples, channels, height, width)
-    y_train: NDArray  # clean labels, from 0
+    y_train: NDArray  # clean labels, from 0; or a regression's targets, as floats
     x_test: NDArray
     y_test: NDArray
     class_names: NDArray
@@ -34,12 +35,22 @@ class Dataset:
     encoding: str = ""  # as JSON, how a table's rows or a picture became features
 
     def __post_init__(self) -> None:
-        if not 2 <= self.classes <= MAX_CLASSES:
+        if not self.is_regression and not 2 <= self.classes <= MAX_CLASSES:
             raise InputError(f"a data set needs 2 to {MAX_CLASSES:,} classes; this has {self.classes:,}.")
 
     @property
     def classes(self) -> int:
         return len(self.class_names)
+
+    @property
+    def is_regression(self) -> bool:
+        """Whether its labels are measurements, and not classes."""
+        return self.y_train.dtype.kind == "f" and not self.classes
+
+    @property
+    def outputs(self) -> int:
+        """How many numbers a network returns for an example."""
+        return self.classes or 1
 
     @property
     def images(self) -> bool:
@@ -66,7 +77,7 @@ class Dataset:
         """Write a file whose bytes depend on the content alone, since runs are known by its digest."""
         arrays = {name: value for name, value in vars(self).items() if value is not None}
         # The width of an array of text tells what type the labels were stored in.
-        arrays["class_names"] = np.array(self.class_names.tolist())
+        arrays["class_names"] = np.array(self.class_names.tolist() or NO_CLASSES)
         arrays |= {"encoding": np.array(self.encoding), "format_version": np.array(FORMAT_VERSION)}
         with atomic(path) as scratch:
             write_archive(scratch, arrays)

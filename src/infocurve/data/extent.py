@@ -28,7 +28,7 @@ class Extent:
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
         """Return the extent of a data set that is at hand."""
-        return cls(len(dataset.y_train), len(dataset.y_test), dataset.x_train.shape[1:], dataset.classes)
+        return cls(len(dataset.y_train), len(dataset.y_test), dataset.x_train.shape[1:], dataset.outputs)
 
     @property
     def values(self) -> int:
@@ -60,7 +60,7 @@ def extent_of(data: Source, files: list[Path], made: Path) -> Extent:
     with suppress(OSError, KeyError, zipfile.BadZipFile):
         shapes = _array_shapes(made, made.stat().st_mtime_ns)
         return Extent(
-            shapes["y_train"][0], shapes["y_test"][0], shapes["x_train"][1:], shapes["class_names"][0]
+            shapes["y_train"][0], shapes["y_test"][0], shapes["x_train"][1:], shapes["class_names"][0] or 1
         )
     settings = data.model_dump()
     whole = _KNOWN.get(settings["kind"]) or _guess(data, files, settings.get("size"))

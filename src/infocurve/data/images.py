@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 
 from infocurve import InputError
 from infocurve.data.archives import made_by, read_archive
-from infocurve.data.dataset import Dataset
+from infocurve.data.dataset import NO_CLASSES, Dataset
 from infocurve.data.sources import PICTURES
 from infocurve.data.split import Selection, split
 
@@ -48,11 +48,16 @@ def image_dataset(parts: list[Part], chosen: Selection, channels: int | None, so
 
 
 def from_parts(
-    parts: list[Part], chosen: Selection, convert: Callable[[NDArray], NDArray], test_in_order: bool = False
+    parts: list[Part],
+    chosen: Selection,
+    convert: Callable[[NDArray], NDArray],
+    test_in_order: bool = False,
+    are_classes: bool = True,
 ) -> Dataset:
     (x_train, y_train), (x_test, y_test) = parts
-    names, codes = np.unique(np.concatenate([y_train, y_test]), return_inverse=True)
-    train, test = chosen.rows(codes, len(y_train))
+    labels = np.concatenate([y_train, y_test])
+    names, codes = np.unique(labels, return_inverse=True) if are_classes else (NO_CLASSES, labels)
+    train, test = chosen.rows(codes if are_classes else np.zeros(len(labels), int), len(y_train))
 
     def read(rows: NDArray) -> NDArray:
         return convert(x_train[rows] if rows[0] < len(y_train) else x_test[rows - len(y_train)])

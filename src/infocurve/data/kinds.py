@@ -20,7 +20,7 @@ Channels = Annotated[int, Field(ge=1, le=3)]
 
 
 class Source(Config):
-    """A classifier's data."""
+    """A data set's origin."""
 
     def files(self, data_dir: Path | None, downloads: Path) -> list[Path]:
         return []
@@ -130,10 +130,27 @@ class Images(Stored):
         return dataset
 
 
-class Arrays(Stored):
+class OwnLabels(Source):
+    """A user's data, whose labels may be classes or measurements."""
+
+    task: Literal["classification", "regression"] | None = None
+    """Whether the labels are classes, or measurements to be fitted under the squared error. Without it they
+    are classes, and numbers that look like measurements are refused."""
+    sigma: PositiveFloat | None = None
+    """The standard deviation of a regression's noise, in the label's own units. The run's stop is the first
+    step with RSS ≤ Nσ²."""
+
+    @model_validator(mode="after")
+    def _only_a_regression_has_sigma(self) -> Self:
+        if self.sigma and self.task != "regression":
+            raise ValueError("sigma needs task: regression")
+        return self
+
+
+class Arrays(Stored, OwnLabels):
     kind: Literal["arrays"]
     path: File
-    """An `.npz` file with `x_train`, `y_train`, `x_test` and `y_test`. Labels are whole numbers or names.
+    """An `.npz` file with `x_train`, `y_train`, `x_test` and `y_test`. Classes are whole numbers or names.
     Features are used as they are, and stacks of `uint8` are images."""
 
     def files(self, data_dir: Path | None, downloads: Path) -> list[Path]:
@@ -142,10 +159,10 @@ class Arrays(Stored):
     def load(self, files: list[Path]) -> "Dataset":
         from infocurve.data.arrays import own_arrays
 
-        return own_arrays(files[0], Selection(self.train, self.test, self.holdout))
+        return own_arrays(files[0], Selection(self.train, self.test, self.holdout), self.task)
 
 
-class Table(Source):
+class Table(OwnLabels):
     kind: Literal["table"]
     path: File
     """A Parquet file, an Excel workbook, JSON or delimited text, whose cells are read as those of a log are.
@@ -178,6 +195,8 @@ class Table(Source):
     def _two_columns(self) -> Self:
         if self.noisy_label == self.label:
             raise ValueError("noisy_label must be another column than label, which has the clean labels")
+        if self.noisy_label and self.task == "regression":
+            raise ValueError("noisy_label is for classes, and not for task: regression")
         return self
 
     def files(self, data_dir: Path | None, downloads: Path) -> list[Path]:
@@ -197,6 +216,7 @@ class Table(Source):
             decimal=self.decimal,
             sheet=self.sheet,
             match_case=self.match_case,
+            task=self.task,
         )
 
 

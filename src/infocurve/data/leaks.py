@@ -37,16 +37,10 @@ def refuse_leaks(features: Mapping[str, Feature], labels: NDArray, where: str) -
     by_class = {}
     for name, feature in features.items():
         codes = pd.factorize(feature.values, use_na_sentinel=False)[0]
-        cure = f"List {name!r} under data.drop, or under data.keep if it is a real feature."
-        if _SAVED_INDEX.fullmatch(name) and 2 * (codes.max() + 1) > len(labels):
-            raise InputError(f"{where}: column {name!r} is a saved index (like pandas' Unnamed: 0). {cure}")
-        if _is_id(name, feature, labels) and follows(feature.values, labels):
-            raise InputError(f"{where}: column {name!r} is an id or an index that follows the label. {cure}")
+        _refuse_an_index(name, feature, labels, where)
         if _is_copy(name, feature, codes, labels):
-            raise InputError(f"{where}: column {name!r} is the label again, or tells it outright. {cure}")
-        if _is_named_id(name, feature):
-            warnings.warn(
-                f"{where}: column {name!r} looks like an id, and is a feature. {cure}", stacklevel=1
+            raise InputError(
+                f"{where}: column {name!r} is the label again, or tells it outright. {_cure(name)}"
             )
         of_class = np.zeros(labels.max() + 1, np.int64)
         of_class[labels] = codes
@@ -59,6 +53,36 @@ def refuse_leaks(features: Mapping[str, Feature], labels: NDArray, where: str) -
             f"{where}: the columns {', '.join(map(repr, by_class))} together spell out the label. "
             "List them under data.drop, or under data.keep if they are real features."
         )
+
+
+def refuse_leaks_of_a_measurement(features: Mapping[str, Feature], targets: NDArray, where: str) -> None:
+    """Refuse by name an index that follows a regression's targets, or those targets in other units."""
+    ranks = pd.Series(targets).rank()
+    quarters = np.unique((4 * (ranks - 1) / len(ranks)).astype(int), return_inverse=True)[1]
+    for name, feature in features.items():
+        _refuse_an_index(name, feature, quarters, where)
+        own = pd.Series(feature.values).rank()
+        if own.nunique() >= FEWEST_IDS and ranks.nunique() > 1 and abs(own.corr(ranks)) > 1 - 1e-9:
+            raise InputError(f"{where}: column {name!r} is the label again, in other units. {_cure(name)}")
+
+
+def _refuse_an_index(name: str, feature: Feature, labels: NDArray, where: str) -> None:
+    if _SAVED_INDEX.fullmatch(name) and 2 * len(pd.unique(feature.values)) > len(labels):
+        raise InputError(
+            f"{where}: column {name!r} is a saved index (like pandas' Unnamed: 0). {_cure(name)}"
+        )
+    if _is_id(name, feature, labels) and follows(feature.values, labels):
+        raise InputError(
+            f"{where}: column {name!r} is an id or an index that follows the label. {_cure(name)}"
+        )
+    if _is_named_id(name, feature):
+        warnings.warn(
+            f"{where}: column {name!r} looks like an id, and is a feature. {_cure(name)}", stacklevel=1
+        )
+
+
+def _cure(name: str) -> str:
+    return f"List {name!r} under data.drop, or under data.keep if it is a real feature."
 
 
 def _is_copy(name: str, feature: Feature, codes: NDArray, labels: NDArray) -> bool:

@@ -18,6 +18,7 @@ class Stream(IntEnum):
     NOISE_PROJECTION = 20
     MIXUP = 21
     AUGMENTATION = 22
+    MEASUREMENT = 23
 
 
 def generator(stream: Stream, *key: int) -> np.random.Generator:

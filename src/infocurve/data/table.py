@@ -10,10 +10,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from infocurve import InputError
-from infocurve.data.dataset import Dataset, check_size
+from infocurve.data.dataset import NO_CLASSES, Dataset, check_size
 from infocurve.data.encoding import Category, Number, TableEncoding, Time
-from infocurve.data.leaks import Feature, refuse_leaks
+from infocurve.data.leaks import Feature, refuse_leaks, refuse_leaks_of_a_measurement
 from infocurve.data.split import split
+from infocurve.data.tasks import refuse_measurements
 from infocurve.data.times import as_counted, as_times, in_seconds
 from infocurve.logs.columns import PADDING
 from infocurve.tables.cells import GAPS, as_number, categories, column_name, positions
@@ -35,6 +36,7 @@ def table(
     decimal: str | None = None,
     sheet: str | None = None,
     match_case: bool = False,
+    task: str | None = None,
 ) -> Dataset:
     """Make a data set: numbers standardised by the training rows, and a feature for each categorical value.
 
@@ -49,8 +51,12 @@ def table(
             raise InputError(f"{path} has no column {name!r} (found: {', '.join(cells.columns)}).")
     if both := set(keep) & set(drop):
         raise InputError(f"{path}: column {min(both)!r} is under both data.keep and data.drop.")
-    names, labels = _classes(cells[label], match_case, path)
-    train, test = split(labels, test_share)
+    if task == "regression":
+        names, labels = NO_CLASSES, _measurements(cells[label], decimal, path)
+        train, test = split(np.zeros(len(labels), int), test_share)
+    else:
+        names, labels = _classes(cells[label], match_case, path, is_declared=task is not None)
+        train, test = split(labels, test_share)
 
     index = set(cells.attrs.get("index", ())) - {
         *keep,
@@ -84,8 +90,11 @@ def table(
         columns.append(Category(name=name, values=known))
         values[name] = Feature(np.where(places < 0, np.nan, places), is_category=True)
     check_size(len(cells) * sum(1 if isinstance(c, Number) else len(c.values) for c in columns), path)
-    if len(names) > 1:
-        refuse_leaks({name: values[name] for name in features if name not in keep}, labels, str(path))
+    suspects = {name: values[name] for name in features if name not in keep}
+    if task == "regression":
+        refuse_leaks_of_a_measurement(suspects, labels, str(path))
+    elif len(names) > 1:
+        refuse_leaks(suspects, labels, str(path))
     x = [_encoded(values[column.name].values, column) for column in columns]
     encoding = TableEncoding(
         columns=columns, fills_missing=missing != "refuse", decimal=decimal, match_case=match_case
@@ -163,7 +172,14 @@ def _as_in_training(cells: pd.Series, column: Number | Category, where: str) -> 
     return counts
 
 
-def _classes(column: pd.Series, match_case: bool, path: Path) -> tuple[NDArray, NDArray]:
+def _measurements(column: pd.Series, decimal: str | None, path: Path) -> NDArray[np.float64]:
+    numbers = as_numbers(column.to_frame(), str(path), decimal)[column.name]
+    if (is_odd := ~np.isfinite(numbers)).any():
+        raise InputError(f"{path}: the label {column.name!r} is no finite number in {first_row(is_odd)}.")
+    return numbers.to_numpy(np.float64)
+
+
+def _classes(column: pd.Series, match_case: bool, path: Path, is_declared: bool) -> tuple[NDArray, NDArray]:
     """Return the classes' names, and each row's class."""
     names, labels = categories(column, f"{path}: column {column.name!r}", match_case)
     numbers, where = [as_number(name) for name in names], f"{path}: the label {column.name!r}"
@@ -175,8 +191,10 @@ def _classes(column: pd.Series, match_case: bool, path: Path) -> tuple[NDArray, 
         raise InputError(f"{where} is empty in {row(-1)}.")
     if None not in numbers and (odd := [at for at, n in enumerate(numbers) if isinstance(n, float)]):
         raise InputError(
-            f"{where} is {names[odd[0]]} in {row(odd[0])}. Labels must be classes, not a regression target."
+            f"{where} is {names[odd[0]]} in {row(odd[0])}. If it is measured, set data.task: regression."
         )
+    if None not in numbers and not is_declared:
+        refuse_measurements(np.array(numbers), len(labels), where)
     if PADDING in numbers:
         raise InputError(
             f"{where} is {PADDING}, which marks padding, in {row(numbers.index(PADDING))}. Remove those rows,"

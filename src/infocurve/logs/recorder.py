@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from infocurve import InputError
 from infocurve.logs.arrays import labels_of, predictions_of, to_numpy
 from infocurve.logs.columns import PADDING
+from infocurve.logs.measurements import MeasurementFiles, named_numbers
 from infocurve.logs.run_files import Batch, RunFiles
 from infocurve.logs.schedule import geometric_steps
 from infocurve.logs.top_classes import TopClasses, class_list, flat_tokens
@@ -46,6 +47,7 @@ class Recorder:
         self._schedule = geometric_steps(ratio)
         self._scheduled = [next(self._schedule)]
         self._run = RunFiles(local(folder), str(run), names)
+        self._measurements = MeasurementFiles(local(folder), str(run))
         self._visited = self._run.earlier_steps()
         weakref.finalize(self, self._run.salvage)
 
@@ -84,6 +86,14 @@ class Recorder:
             y_true, y_pred, ids = *tokens[:2], None if ids is None else tokens[2]
         batch = checked_batch(f"at step {step}", y_true, y_pred, y_clean, ids, self._places)
         self._run.add(step, str(split), batch)
+
+    def measure(self, step: int, values: Mapping[str, Any] | None = None, /, **more: Any) -> None:
+        """Log numbers of your own at this step, such as `measure(step, loss=loss, rank=rank)`.
+
+        Read them with `pandas.read_parquet(f"{folder}/_measurements")`. They have the columns of an
+        experiment's `measurements.parquet`.
+        """
+        self._measurements.add(_whole(step), named_numbers({**(values or {}), **more}))
 
     def close(self) -> None:
         """Write the last step."""

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from infocurve import InputError
 from infocurve.logs.columns import Columns, Layout
+from infocurve.logs.measurements import MEASUREMENTS_FOLDER
 from infocurve.logs.scores import array_batches, scored_predictions
 from infocurve.storage.parquet import BATCH_ROWS
 from infocurve.storage.paths import local
@@ -122,6 +123,8 @@ def _tables_in(folder: Path) -> list[Path]:
     # Unlike Path.rglob, this follows links and leaves out hidden files.
     for name in sorted(glob.glob("**", root_dir=folder, recursive=True), key=natural_order):  # noqa: PTH207
         part = Path(name)
+        if MEASUREMENTS_FOLDER in part.parts:
+            continue
         # Excel keeps ~$log.xlsx beside an open workbook.
         if suffix(part) in (*FORMATS, *UNREADABLE) and (folder / part).is_file() and part.name[:2] != "~$":
             found.setdefault((folder / part).resolve(), part)

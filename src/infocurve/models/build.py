@@ -1,4 +1,4 @@
-"""A run's classifier: built, tried on its inputs, and given stored weights."""
+"""A run's network: built, tried on its inputs, and given stored weights."""
 
 from collections.abc import Mapping
 
@@ -11,7 +11,7 @@ from infocurve.devices.memory import is_out_of_memory
 from infocurve.models.kinds import Architecture
 
 
-def build_classifier(model: Architecture, run: int, x: Tensor, classes: int) -> nn.Module:
+def build_network(model: Architecture, run: int, x: Tensor, classes: int) -> nn.Module:
     """Build a run's network on the device of the inputs `x`, and in their precision."""
     module, x = model.build(run, x.shape[1:], classes).to(dtype=x.dtype), x[:2]
     if any(map(nn.parameter.is_lazy, module.state_dict().values())):
@@ -31,12 +31,20 @@ def _check(module: nn.Module, x: Tensor, classes: int) -> None:
             f"the model cannot take inputs of shape {tuple(x.shape[1:])}: {error}. For images,"
             " data.channels and data.size set that shape."
         ) from error
-    if getattr(logits, "shape", None) != (len(x), classes):
+    shape = getattr(logits, "shape", None)
+    if classes == 1 and shape == (len(x),):
+        module.register_forward_hook(_as_a_column)
+    elif shape != (len(x), classes):
         got = tuple(logits.shape[1:]) if isinstance(logits, Tensor) else type(logits).__name__
+        wanted = f"{classes} logits, one for each class" if classes > 1 else "one number for each example"
         raise InputError(
-            f"the model must return {classes} logits, one for each class, but returns {got}."
-            f" For torchvision's, set model.args: {{num_classes: {classes}}}."
+            f"the model must return {wanted}, but returns {got}. For torchvision's, set model.args:"
+            f" {{num_classes: {classes}}}."
         )
+
+
+def _as_a_column(module: nn.Module, inputs: object, outputs: Tensor) -> Tensor:
+    return outputs.reshape(-1, 1)
 
 
 def load_snapshot(module: nn.Module, flat: Mapping[str, NDArray]) -> None:

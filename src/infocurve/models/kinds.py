@@ -1,6 +1,7 @@
 """The kinds of `model:` in a config. The planner imports this module, so torch waits until one is built."""
 
 import inspect
+import math
 import random
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
@@ -101,7 +102,8 @@ class DenseNet(Architecture):
 
 
 class Factory(Architecture):
-    """Your own function, which returns a `torch.nn.Module` with one logit for each class.
+    """Your own function, which returns a `torch.nn.Module` with one logit for each class, or one
+    output for a regression.
 
     It is also given `shape` (of one input) and `classes`, if it has parameters of those names.
     """
@@ -189,10 +191,15 @@ Model = Annotated[
 class Student(Architecture):
     """The second paper's regressor."""
 
+    is_static = True
+
+    kind: Literal["student"] = "student"
     hidden: Annotated[list[PositiveInt], Field(min_length=1)] = [20, 12, 7]
     """The widths of the hidden layers."""
     sigmoid_layers: PositiveInt = 2
-    """How many of them are sigmoid. The later ones are linear."""
+    """How many of them have the activation. The later ones are linear."""
+    activation: Activation = "sigmoid"
+    """That activation."""
     init: Literal["uniform", "pytorch", "glorot"] = "uniform"
     """How the first weights are drawn."""
     init_bound: PositiveFloat = 0.8
@@ -209,4 +216,17 @@ class Student(Architecture):
     def network(self, shape: Shape, outputs: int) -> "nn.Module":
         from infocurve.models.mlp import student
 
-        return student(shape[0], self.hidden, self.sigmoid_layers, self.init, self.init_bound)
+        return student(
+            math.prod(shape), self.hidden, self.sigmoid_layers, self.init, self.init_bound, self.activation
+        )
+
+
+Regressor = Annotated[
+    Annotated[Student, Tag("student")]
+    | Annotated[Mlp, Tag("mlp")]
+    | Annotated[LeNet, Tag("lenet5")]
+    | Annotated[DenseNet, Tag("densenet")]
+    | Annotated[Factory, Tag("module:factory")],
+    Discriminator(kind_or_reference),
+]
+AnyModel = Model | Student

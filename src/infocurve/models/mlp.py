@@ -17,10 +17,15 @@ def mlp(
 
 
 def student(
-    bits: int, hidden: Sequence[int], sigmoid_layers: int, init: str, init_bound: float
+    bits: int,
+    hidden: Sequence[int],
+    sigmoid_layers: int,
+    init: str,
+    init_bound: float,
+    activation: str = "sigmoid",
 ) -> nn.Sequential:
     """Build the second paper's regressor: sigmoid layers, then linear ones."""
-    return _network([bits, *hidden, 1], ["sigmoid"] * sigmoid_layers, init, init_bound)
+    return _network([bits, *hidden, 1], [activation] * sigmoid_layers, init, init_bound)
 
 
 def _network(sizes: list[int], activations: list[str], init: str, bound: float = 0) -> nn.Sequential:

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from infocurve.data.extent import Extent
-from infocurve.models.kinds import Model
+from infocurve.models.kinds import AnyModel
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -24,13 +24,13 @@ class Network:
     layers: float
 
 
-def network_of(model: Model, extent: Extent) -> Network:
+def network_of(model: AnyModel, extent: Extent) -> Network:
     """Return the model's size on this data, by a formula or else as a guess."""
     pixels = math.prod(extent.shape[1:])
     # By `kind`, and not by class, so that a job's hash covers no model but its own.
     settings: Any = model
     match model.kind:
-        case "mlp":
+        case "mlp" | "student":
             sizes = [extent.values, *settings.hidden, extent.classes]
             weights = sum(inputs * outputs for inputs, outputs in pairwise(sizes))
             return Network(weights, 2 * weights, sum(sizes[1:]) / 2, len(sizes) - 1)

@@ -11,12 +11,13 @@ from pathlib import Path
 
 from infocurve.data.archives import FEW_VALUES
 from infocurve.data.extent import Extent, extent_of
+from infocurve.data.kinds import Teachers
 from infocurve.logs.schedule import logged_steps, spaced
 from infocurve.models.size import Network, network_of
 from infocurve.pipeline import jobs
 from infocurve.pipeline.plan import Plan
 from infocurve.training.back_ends.catalogue import AnyModule, Work, fastest
-from infocurve.training.loop.blocks import SCORE_RATIO, ClassifierBlock, StudentBlock
+from infocurve.training.loop.blocks import SCORE_RATIO, MinibatchBlock, RegressorBlock, StudentBlock
 
 GPU_START_SECONDS = 4.5  # for CUDA, and for a process's first network
 _PRODUCTS = 100  # of a matrix with a vector, for one snapshot's eigenvalues
@@ -47,10 +48,12 @@ class Costs:
 
     def _of_work(self, job: jobs.Job, device: str) -> Cost:
         match job:
-            case jobs.TrainClassifiers():
-                return self._train_classifiers(job.block, device)
-            case jobs.ExtractClassifierCurvature():
-                return self._classifier_curvature(job, device)
+            case jobs.TrainClassifiers() | jobs.TrainRegressors():
+                return self._train(job.block, device)
+            case jobs.ExtractClassifierCurvature() | jobs.ExtractRegressionCurvature():
+                return self._curvature(job, device)
+            case jobs.ExtractMeasurements():
+                return self._measurements(job, device)
             case jobs.TrainStudents():
                 return _train_students(job.block, device)
             case jobs.ExtractStudentCurvature():
@@ -67,10 +70,13 @@ class Costs:
         return Cost()
 
     def _sizes(self, experiment: str) -> tuple[Extent, Network]:
-        settings, made = self.plan.classifiers[experiment], self.plan.dataset(experiment)
-        extent = extent_of(settings.data, self.plan.raw_files[self.plan.source(experiment).stem], made)
-        network = self.measured.get(experiment) or network_of(self.plan.trained_model(experiment), extent)
-        return extent, network
+        plan, settings = self.plan, self.plan.config.experiments[experiment]
+        if isinstance(data := settings.data, Teachers):
+            extent = Extent(data.train, min(2**data.bits, 2**13), (data.width,), 1)
+        else:
+            extent = extent_of(data, plan.raw_files[plan.source(experiment).stem], plan.dataset(experiment))
+        model = plan.trained_model(experiment) if experiment in plan.classifiers else settings.model
+        return extent, self.measured.get(experiment) or network_of(model, extent)
 
     def _make_features(self, job: jobs.MakeFeatures, device: str) -> Cost:
         made = self.plan.results / "datasets" / f"{job.source}.npz"
@@ -79,7 +85,7 @@ class Costs:
         seconds = AnyModule.speeds[device].pass_seconds(network, examples, 64)
         return Cost(seconds, 256 * network.activations, 4_000 * examples)
 
-    def _train_classifiers(self, block: ClassifierBlock, device: str) -> Cost:
+    def _train(self, block: MinibatchBlock, device: str) -> Cost:
         (extent, network), recipe = self._sizes(block.experiment), block.recipe
         work = Work(block.model, recipe, extent, network, device)
         back_end = fastest(work)
@@ -87,6 +93,10 @@ class Costs:
         turns, runs = (1, len(block.seeds)) if back_end.stacks else (len(block.seeds), 1)
 
         batch = min(recipe.batch_size, extent.train)
+        if isinstance(block, RegressorBlock) and block.recipe.steps:
+            recipe = recipe.model_copy(
+                update={"epochs": math.ceil(block.recipe.steps * batch / extent.train)}
+            )
         steps = logged_steps(recipe.epochs * math.ceil(extent.train / batch), recipe.log_ratio)
         scored = extent.test + min(recipe.loss_examples or extent.train, extent.train)
         scored += round(recipe.validation * extent.train)
@@ -95,19 +105,31 @@ class Costs:
         # The CPU shuffles the rows and writes the predictions, whatever the device.
         seconds += runs * (recipe.epochs * (6e-6 + 8e-9 * extent.train) + 1e-7 * len(steps) * extent.test)
 
-        kept = 4 * runs * network.weights * min(block.snapshots, len(steps))
+        kept = 4 * runs * network.weights * min(block.snapshots.count(4 * network.weights), len(steps))
         memory: float = _inputs(extent) + 4 * batch * extent.values + 10 * runs * extent.train
         memory += 4 * kept + len(steps) * extent.test * (4 * runs + 60)
         if device == "cpu":
             memory += runs * back_end.bytes_per_run(work)
-        if block.audit:
+        if isinstance(block, RegressorBlock):  # which scores all its rows after each epoch
+            seconds += recipe.epochs * speed.pass_seconds(network, extent.train + extent.test, 250)
+        elif block.audit:
             scorings = len(spaced(steps, SCORE_RATIO))
             seconds += (scorings + recipe.epochs) * speed.pass_seconds(network, extent.train, 250, runs)
             memory += scorings * extent.train * (3 * 24 * runs + 100)
             kept += 22 * runs * scorings * extent.train
         return Cost(turns * seconds, memory, turns * (kept + 0.6 * runs * len(steps) * extent.test))
 
-    def _classifier_curvature(self, job: jobs.ExtractClassifierCurvature, device: str) -> Cost:
+    def _measurements(self, job: jobs.ExtractMeasurements, device: str) -> Cost:
+        """Return the cost if each measurement takes a gradient, at each of fifty steps."""
+        extent, network = self._sizes(job.block.experiment)
+        examples = min(job.examples or extent.train, extent.train)
+        passes = 3 * 50 * len(job.block.seeds) * len(job.measures)
+        memory = _inputs(extent) + 16 * examples * extent.values + 4 * examples * network.activations
+        return Cost(passes * AnyModule.speeds[device].pass_seconds(network, examples, 128), memory)
+
+    def _curvature(
+        self, job: jobs.ExtractClassifierCurvature | jobs.ExtractRegressionCurvature, device: str
+    ) -> Cost:
         (extent, network), settings = self._sizes(job.block.experiment), job.curvature
         examples = min(settings.examples or extent.train, extent.train)
         batch = min(settings.batch_size or job.block.recipe.batch_size, examples)

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, PlainSerializer, PlainValidator
 
-from infocurve.config.curvature import ClassifierCurvature, StudentCurvature
+from infocurve.config.curvature import ClassifierCurvature, RegressionCurvature, StudentCurvature
+from infocurve.config.measures import Measure
 from infocurve.config.schema import Entry, Estimator, Settings
 from infocurve.config.sweeps import Variant
 from infocurve.data.dataset import Dataset
@@ -18,7 +19,7 @@ from infocurve.data.kinds import Data, TeacherPrior
 from infocurve.models.kinds import Pretrained
 from infocurve.settings.base import Config
 from infocurve.training.back_ends.catalogue import BackEnd, back_ends_for
-from infocurve.training.loop.blocks import ClassifierBlock, Runtime, StudentBlock
+from infocurve.training.loop.blocks import AnyBlock, ClassifierBlock, RegressorBlock, Runtime, StudentBlock
 from infocurve.training.recipes.noise import Noise
 
 if TYPE_CHECKING:
@@ -41,9 +42,12 @@ class Files:
     def many(self, name: str) -> list[Path]:
         return self.named.get(name, [])
 
+    def maybe(self, name: str) -> Path | None:
+        return self[name] if self.many(name) else None
+
     @property
     def each(self) -> dict[str, Path]:
-        return {name: self[name] for name in self.named}
+        return {name: self[name] for name in self.named if self.named[name]}
 
     @property
     def all(self) -> list[Path]:
@@ -185,6 +189,44 @@ class TrainStudents(Job):
         train_students(self.block, outputs["losses"], outputs["weights"], runtime)
 
 
+class TrainRegressors(Job):
+    kind: Literal["train_regressors"] = "train_regressors"
+    uses_a_device = True
+    block: RegressorBlock
+
+    def back_ends(self) -> list[BackEnd]:
+        return back_ends_for(self.block.model, self.block.recipe)
+
+    def run(self, inputs: Files, outputs: Files, runtime: Runtime) -> None:
+        from infocurve.training.loop.regressors import train_regressors
+
+        train_regressors(self.block, inputs.maybe("data"), outputs.each, runtime)
+
+
+class ExtractMeasurements(Job):
+    kind: Literal["extract_measurements"] = "extract_measurements"
+    uses_a_device = True
+    block: AnyBlock
+    measures: list[Measure]
+    examples: int | None
+
+    def run(self, inputs: Files, outputs: Files, runtime: Runtime) -> None:
+        from infocurve.studies.measurements.extraction import extract_measurements
+
+        files = inputs.maybe("data"), inputs["weights"], outputs["table"]
+        extract_measurements(self.block, self.measures, self.examples, *files, runtime)
+
+
+class AggregateMeasurements(Job):
+    kind: Literal["aggregate_measurements"] = "aggregate_measurements"
+
+    def run(self, inputs: Files, outputs: Files, runtime: Runtime) -> None:
+        from infocurve.storage.parquet import concatenate
+        from infocurve.storage.schemas import MEASUREMENTS
+
+        concatenate(inputs.all, outputs["table"], MEASUREMENTS)
+
+
 class ExtractTrajectory(Job):
     kind: Literal["extract_trajectory"] = "extract_trajectory"
     experiment: str
@@ -230,11 +272,21 @@ class ExtractClassifierCurvature(Job):
     curvature: ClassifierCurvature
 
     def run(self, inputs: Files, outputs: Files, runtime: Runtime) -> None:
-        from infocurve.studies.plane.eigenvalues import extract_curvature
+        from infocurve.studies.spectra import extract_curvature
 
-        extract_curvature(
-            self.block, self.curvature, inputs["data"], inputs["weights"], outputs["eigenvalues"], runtime
-        )
+        extract_curvature(self.block, self.curvature, inputs.each, outputs.each, runtime)
+
+
+class ExtractRegressionCurvature(Job):
+    kind: Literal["extract_regression_curvature"] = "extract_regression_curvature"
+    uses_a_device = True
+    block: RegressorBlock
+    curvature: RegressionCurvature
+
+    def run(self, inputs: Files, outputs: Files, runtime: Runtime) -> None:
+        from infocurve.studies.spectra import extract_curvature
+
+        extract_curvature(self.block, self.curvature, inputs.each, outputs.each, runtime)
 
 
 class ExtractTestError(Job):
@@ -456,6 +508,16 @@ class JudgeExperiment(Job):
         write_findings(self.name, tables, figures, self.estimator, outputs["claims"], outputs["html"])
 
 
+class CompareRegressions(Job):
+    kind: Literal["compare_regressions"] = "compare_regressions"
+    variants: dict[str, Variant]  # of the sweep's experiments
+
+    def run(self, inputs: Files, outputs: Files, runtime: Runtime) -> None:
+        from infocurve.studies.curvature.comparison import write_comparison
+
+        write_comparison(inputs.many("tables"), self.variants, outputs.each)
+
+
 class JudgeNoise(Job):
     kind: Literal["judge_noise"] = "judge_noise"
     estimator: Estimator
@@ -491,10 +553,14 @@ AnyJob = Annotated[
     | WriteShards
     | TrainClassifiers
     | TrainStudents
+    | TrainRegressors
+    | ExtractMeasurements
+    | AggregateMeasurements
     | ExtractTrajectory
     | AuditBlock
     | WriteAudit
     | ExtractClassifierCurvature
+    | ExtractRegressionCurvature
     | ExtractTestError
     | ExtractStudentCurvature
     | DescribeExperiments
@@ -510,6 +576,7 @@ AnyJob = Annotated[
     | DrawStopping
     | CompareSweep
     | JudgeExperiment
+    | CompareRegressions
     | JudgeNoise
     | WriteReport,
     Field(discriminator="kind"),

@@ -6,12 +6,20 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from infocurve import InputError
 from infocurve.config.load import LoadedConfig
-from infocurve.config.schema import NOISE_STUDY, Classification, Entry, TeacherStudent
-from infocurve.data.kinds import Published, TeacherPrior
+from infocurve.config.schema import (
+    NOISE_STUDY,
+    SNAPSHOT_MEGABYTES,
+    AnyExperiment,
+    Classification,
+    Entry,
+    Regression,
+    TeacherStudent,
+)
+from infocurve.data.kinds import Published, TeacherPrior, Teachers
 from infocurve.data.sources import PUBLISHED_SIZES, examples_in
 from infocurve.models.kinds import Model, Pretrained
 from infocurve.pipeline import jobs
@@ -21,7 +29,7 @@ from infocurve.storage.blocks import seeds
 from infocurve.storage.digests import content_digest, digest
 from infocurve.storage.records import Record
 from infocurve.training.back_ends.catalogue import back_ends_for
-from infocurve.training.loop.blocks import ClassifierBlock, StudentBlock
+from infocurve.training.loop.blocks import AnyBlock, ClassifierBlock, RegressorBlock, Snapshots, StudentBlock
 from infocurve.training.recipes.noise import Matrix, Noise, Symmetric
 
 # A group of experiments is aggregated into one folder. Each experiment is also a group, as is each sweep.
@@ -48,22 +56,23 @@ class Plan:
         self.shipped = workflow_folder() / "published" if self.settings.scale == "published" else None
         self.classifiers = {n: e for n, e in config.experiments.items() if isinstance(e, Classification)}
         self.students = {n: e for n, e in config.experiments.items() if isinstance(e, TeacherStudent)}
+        self.regressions = {n: e for n, e in config.experiments.items() if isinstance(e, Regression)}
+        sources = {n: e.data for n, e in config.experiments.items() if not isinstance(e.data, Teachers)}
         self._dataset_names = {
-            name: f"{e.data.kind}_{hashlib.sha256(e.data.model_dump_json().encode()).hexdigest()[:8]}"
-            for name, e in self.classifiers.items()
+            name: f"{data.kind}_{hashlib.sha256(data.model_dump_json().encode()).hexdigest()[:8]}"
+            for name, data in sources.items()
         }
-        self.datasets = {self._dataset_names[name]: e.data for name, e in self.classifiers.items()}
+        self.datasets = {self._dataset_names[name]: data for name, data in sources.items()}
         self.raw_files = {
             name: data.files(self.settings.data_dir, self.downloads) for name, data in self.datasets.items()
         }
+        for each in config.experiments.values():
+            for reference in _references(each):
+                check_reference(reference)
         # A frozen backbone's features are a data set of their own, whatever is trained on them.
         self._feature_names: dict[str, str] = {}
         self.features: dict[str, tuple[Path, Pretrained]] = {}
         for name, experiment in self.classifiers.items():
-            recipe = experiment.training
-            for part in experiment.model, recipe.loss, recipe.optimizer, recipe.scheduler, *recipe.augment:
-                if part and ":" in part.kind:
-                    check_reference(part.kind)
             if experiment.backbone:
                 backbone = experiment.backbone.model_copy(update={"hidden": []})
                 own = f"features_{digest([self._dataset_names[name], backbone.model_dump_json()])[:8]}"
@@ -89,6 +98,10 @@ class Plan:
         """What is trained on: the source, or a frozen model's features of it."""
         source = self.source(experiment)
         return source.with_stem(self._feature_names.get(experiment, source.stem))
+
+    def data_files(self, experiment: str) -> list[Path]:
+        """Return the experiment's `dataset`, or none if a teacher makes its rows."""
+        return [self.dataset(experiment)] if experiment in self._dataset_names else []
 
     def trained_model(self, experiment: str) -> Model:
         settings = self.classifiers[experiment]
@@ -164,7 +177,7 @@ class Plan:
             return [
                 self.shipped / "runs" / name / "experiments.parquet" for name in names if self._has_runs(name)
             ]
-        return [self.dataset(name) for name in names if name in self.classifiers]
+        return [file for name in names for file in self.data_files(name)]
 
     def block_files(self, group: str, table: str) -> list[str]:
         """Return the files that hold `table` for the group's runs."""
@@ -179,6 +192,8 @@ class Plan:
     def pieces(self, name: str, table: str) -> list[str]:
         """Return the files of one experiment's `table`, under its folder in runs/."""
         folders = self.folders(name) if table in self.tables(name) else []
+        if table == "array_steps" and name in self.regressions:
+            table = "losses"  # which has its test errors
         if table != "exact_steps":
             return [f"{folder}/{table}.parquet" for folder in folders]
         exact = (
@@ -192,12 +207,31 @@ class Plan:
         if not names:
             raise InputError("config key select is empty. List there the experiments to run.")
         figures = [self.results / "experiments" / name / "figure.png" for name in names]
-        sizes = Counter(self.config.family[name] for name in names if name in self.classifiers)
+        sizes = Counter(self.config.family[name] for name in names)
         sweeps = [family for family in self.settings.select if sizes[family] > 1]
         figures += [self.results / "experiments" / family / "comparison.png" for family in sweeps]
         judged = dict.fromkeys([*names, *self.settings.select])
         figures += [self.results / "experiments" / name / "claims.html" for name in judged]
-        return figures + self.eigenvalue_figures(names) + self.audit_pages(names)
+        measured = self.measurement_figures([*names, *sweeps])
+        return figures + measured + self.eigenvalue_figures(names) + self.audit_pages(names)
+
+    def measurement_figures(self, names: list[str]) -> list[Path]:
+        """Return the figure of each of these experiments or sweeps that measures anything."""
+        measured = [name for name in names if self.block_files(f"experiments/{name}/", "measurements")]
+        return [self.results / "experiments" / name / "measurements.png" for name in measured]
+
+    def is_of_classifiers(self, sweep: str) -> bool:
+        """Return whether a sweep's members are classifiers, and not regressions."""
+        kinds = {name in self.classifiers for name in self.members(f"experiments/{sweep}/")}
+        if len(kinds) > 1:
+            raise InputError(
+                f"config key experiments.{sweep}.sweep cannot compare classifiers with regressions."
+            )
+        return kinds != {False}
+
+    def compare_sweep(self, sweep: str) -> jobs.Job:
+        kind = jobs.CompareSweep if self.is_of_classifiers(sweep) else jobs.CompareRegressions
+        return kind(variants=self.config.variants_of(sweep))
 
     def noise_study(self) -> str:
         if not self.settings.noise_study.labels:
@@ -234,7 +268,7 @@ class Plan:
             model=self.trained_model(name),
             recipe=experiment.training,
             noise=self._noise(name, noise),
-            snapshots=experiment.curvature.steps if experiment.curvature else 1,
+            snapshots=_snapshots(experiment),
             audit=experiment.audit,
         )
 
@@ -246,6 +280,41 @@ class Plan:
             data=experiment.data,
             model=experiment.model,
             recipe=experiment.training,
+        )
+
+    def regressor_block(self, name: str, block: str) -> RegressorBlock:
+        experiment, runs = self.regressions[name], seeds(block)
+        data = experiment.data
+        return RegressorBlock(
+            experiment=name,
+            runs=(runs.start, runs.stop),
+            model=experiment.model,
+            recipe=experiment.training,
+            teachers=data if isinstance(data, Teachers) else None,
+            sigma=None if isinstance(data, Teachers) else data.sigma,
+            snapshots=_snapshots(experiment),
+        )
+
+    def train_regression(self, name: str, block: str) -> jobs.Job:
+        """Return the stacked descent for the paper's students, and the general learner for any other."""
+        if name in self.students:
+            return jobs.TrainStudents(block=self.student_block(name, block))
+        return jobs.TrainRegressors(block=self.regressor_block(name, block))
+
+    def measurements(self, name: str, folder: str) -> jobs.ExtractMeasurements:
+        """`folder` is a block's, from the experiment's own."""
+        experiment = self.config.experiments[name]
+        block: AnyBlock
+        if name in self.classifiers:
+            block = self.classifier_block(name, *folder.split("/"))
+        else:
+            block = (
+                self.student_block(name, folder)
+                if name in self.students
+                else self.regressor_block(name, folder)
+            )
+        return jobs.ExtractMeasurements(
+            block=block, measures=experiment.measure, examples=experiment.measure_examples
         )
 
     def make_dataset(self, dataset: str) -> jobs.MakeDataset:
@@ -270,7 +339,12 @@ class Plan:
             block=self.classifier_block(name, noise, block), curvature=curvature
         )
 
-    def student_curvature(self, name: str, block: str) -> jobs.ExtractStudentCurvature:
+    def student_curvature(self, name: str, block: str) -> jobs.Job:
+        if name in self.regressions:
+            settings = _required(self.regressions[name].curvature, name)
+            return jobs.ExtractRegressionCurvature(
+                block=self.regressor_block(name, block), curvature=settings
+            )
         curvature = _required(self.students[name].curvature, name)
         return jobs.ExtractStudentCurvature(block=self.student_block(name, block), curvature=curvature)
 
@@ -299,6 +373,7 @@ class Plan:
 
     def tables(self, name: str) -> set[str]:
         curvature = self.config.experiments[name].curvature
+        measured = ["measurements"] if self.config.experiments[name].measure else []
         if name in self.classifiers:
             audit = ["audits", "suspects", "estimated_transitions"] if self.classifiers[name].audit else []
             return {
@@ -306,15 +381,22 @@ class Plan:
                 "confusions",
                 "transitions",
                 *audit,
+                *measured,
                 *(["eigenvalues"] if curvature else []),
             }
         exact = ["exact_steps"] if name == self.settings.shards.experiment else []
-        return {"losses", "array_steps", *exact, *(["eigenvalues", "entropies"] if curvature else [])}
+        return {
+            "losses",
+            "array_steps",
+            *exact,
+            *measured,
+            *(["eigenvalues", "entropies"] if curvature else []),
+        }
 
     def _stacks(self, name: str) -> bool:
         """Return whether its seeds train together on a CPU. A block's name must not depend on the device."""
-        if name in self.students:
-            return True
+        if name not in self.classifiers:
+            return name in self.students
         able = back_ends_for(self.trained_model(name), self.classifiers[name].training)
         return any(each.stacks and "cpu" in each.speeds for each in able)
 
@@ -328,6 +410,25 @@ class Plan:
         for level in levels:
             for first in range(0, experiment.runs, size):
                 yield f"{level}{first}-{min(first + size, experiment.runs) - 1}"
+
+
+def _references(experiment: AnyExperiment) -> list[str]:
+    """Return each `module:function` that the experiment names."""
+    parts: list[Any] = [experiment.model, *experiment.measure]
+    if not isinstance(experiment, TeacherStudent):
+        recipe = experiment.training
+        parts += [recipe.loss, recipe.optimizer, recipe.scheduler, *recipe.augment]
+    return [part.kind for part in parts if part and ":" in part.kind]
+
+
+def _snapshots(experiment: Classification | Regression) -> Snapshots:
+    """Return few for the papers' runs, and more for a user's, so that a new question retrains nothing."""
+    if experiment.snapshots:
+        return Snapshots(least=experiment.snapshots)
+    least = experiment.curvature.steps if experiment.curvature else 1
+    return Snapshots(
+        least=least, megabytes=0 if experiment.target and not experiment.measure else SNAPSHOT_MEGABYTES
+    )
 
 
 def _check_whole(data: Published, files: list[Path]) -> None:

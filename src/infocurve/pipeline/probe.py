@@ -19,16 +19,18 @@ from pathlib import Path
 from typing import Self
 
 from infocurve import InputError
+from infocurve.config.measures import Measure
+from infocurve.data.kinds import Teachers
 from infocurve.devices.fork import Crashed, in_a_fork
-from infocurve.models.kinds import Factory, Model
+from infocurve.models.kinds import AnyModel, Factory, Mlp
 from infocurve.models.size import Network
-from infocurve.pipeline.jobs import Files, Job, TrainClassifiers
+from infocurve.pipeline.jobs import ExtractMeasurements, Files, Job, TrainClassifiers, TrainRegressors
 from infocurve.pipeline.one_thread import ONE_THREAD
 from infocurve.settings import user_code
 from infocurve.settings.base import Config
 from infocurve.storage.digests import content_digest, digest
 from infocurve.training.recipes.losses import OwnLoss
-from infocurve.training.recipes.recipe import Recipe
+from infocurve.training.recipes.recipe import Recipe, RegressionRecipe
 
 _REFERENCE = re.compile(r'"(?:kind|lr_lambda|scale_fn)":"([\w.]+:\w+)"|[\[,]"([\w.]+:\w+)"(?=[],])')
 
@@ -53,28 +55,31 @@ class _Build:
 class Probe(Config):
     """A trial of one job's model and recipe."""
 
-    model: Model
-    recipe: Recipe
-    data: Path | None  # without the data set, a model can be imported but not built
+    model: AnyModel
+    recipe: Recipe | RegressionRecipe
+    data: Path | Teachers | None  # without the data, a model can be imported but not built
     runs: tuple[int, int] = (0, 1)  # as a block's; a user's loss may be another for each
+    measures: list[Measure] = []  # if there are any, they alone are tried
 
     @classmethod
     def of(cls, job: Job, inputs: Files) -> Self | None:
         """Return None for a job with no user's code, and no arguments that only PyTorch can check."""
-        if not isinstance(job, TrainClassifiers):
+        if isinstance(job, ExtractMeasurements) and any(each.is_own or each.args for each in job.measures):
+            return cls(model=Mlp(kind="mlp"), recipe=Recipe(), data=None, measures=job.measures)
+        if not isinstance(job, TrainClassifiers | TrainRegressors):
             return None
-        recipe = job.block.recipe
-        runs = job.block.runs if isinstance(recipe.loss, OwnLoss) else (0, 1)
-        probe = cls.model_construct(model=job.block.model, recipe=recipe, data=inputs["data"], runs=runs)
-        return (
-            probe
-            if probe.has_user_code or not recipe.optimizer.is_plain or recipe.scheduler or recipe.augment
-            else None
-        )
+        block = job.block
+        runs = block.runs if isinstance(block.recipe.loss, OwnLoss) else (0, 1)
+        data = getattr(block, "teachers", None) or inputs["data"]
+        probe = cls.model_construct(model=block.model, recipe=block.recipe, data=data, runs=runs)
+        needs_torch = not block.recipe.optimizer.is_plain or block.recipe.scheduler or block.recipe.augment
+        return probe if probe.has_user_code or needs_torch else None
 
     @property
     def has_user_code(self) -> bool:
-        return isinstance(self.model, Factory) or bool(_REFERENCE.search(self.recipe.model_dump_json()))
+        """Whether any part of it is a user's `module:function`."""
+        is_own = isinstance(self.model, Factory) or any(each.is_own for each in self.measures)
+        return is_own or bool(_REFERENCE.search(self.recipe.model_dump_json()))
 
     def observe(self, expected: str | None = "") -> Observation:
         """Build the user's code, and return its digest. With `expected=None`, only look for mistakes.
@@ -116,30 +121,40 @@ class Probe(Config):
         import torch
 
         from infocurve.data.dataset import Dataset, standardised
+        from infocurve.data.targets import Targets
         from infocurve.devices.generators import side_draws
-        from infocurve.models.build import build_classifier
+        from infocurve.models.build import build_network
         from infocurve.models.size import measure
         from infocurve.objects.description import describe
         from infocurve.training.user_code.behaviour import behaviour
         from infocurve.training.user_code.trial import try_recipe
 
+        _make_builds_alike()
+        if self.measures:
+            from infocurve.studies.measurements.extraction import Measurement
+
+            with side_draws(seed=0):
+                return describe({each.label: Measurement(each).function for each in self.measures}), None
         if self.data is None or not self.has_user_code:
             if isinstance(self.model, Factory):
                 user_code.resolve(self.model.kind)
             try_recipe(self.recipe)
             return {}, None
 
-        _make_builds_alike()
-        dataset = Dataset.load(self.data)
+        dataset = (
+            Targets.of_teacher(self.data, 0).dataset
+            if isinstance(self.data, Teachers)
+            else Dataset.load(self.data)
+        )
         x = torch.from_numpy(standardised(dataset.x_train[:4], self._scaling(dataset.images)))
         facts, network = {}, None
         with side_draws(seed=0):
-            module = build_classifier(self.model, 0, x, dataset.classes)
+            module = build_network(self.model, 0, x, dataset.outputs)
             if isinstance(self.model, Factory):
                 facts, network = describe({"model": module}), measure(module, x)
             weights = {id(parameter): name for name, parameter in module.named_parameters()}
             for number, run in enumerate(range(*self.runs)):
-                parts = try_recipe(self.recipe, module, x, dataset.classes, len(dataset.y_train), run)
+                parts = try_recipe(self.recipe, module, x, dataset.outputs, len(dataset.y_train), run)
                 facts |= {f"{number} {path}": fact for path, fact in describe(parts, weights).items()}
                 if not parts.get("depends_on_run"):
                     break

@@ -98,6 +98,11 @@ STEPS = pa.schema(
     ]
 )
 
+# Any regression logs its test errors as it trains.
+REGRESSION_LOSSES = STEPS.append(pa.field("switched", pa.bool_()))
+
+MEASUREMENTS = pa.schema([*KEYS, ("name", pa.string()), ("value", pa.float64()), NOISE_KIND])
+
 # The Hessian's entropy under other values of δ than the config's.
 OTHER_DELTAS = {"hessian_entropy_milli": 1e-3, "hessian_entropy_deci": 0.1}
 
@@ -117,6 +122,7 @@ RUNS = pa.schema(
         *((name, pa.int64()) for name in ("crossing_step", "test_min_step", "switch_step", "last_step")),
         ("censored", pa.bool_()),
         ("excess_error", pa.float64()),
+        ("diverged", pa.bool_()),
     ]
 )
 

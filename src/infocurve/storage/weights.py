@@ -1,6 +1,6 @@
 """Weight snapshots: a row for each run and step, whose `weights` holds the state dict, each tensor flat."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -37,10 +37,17 @@ def split_columns(schema: pa.Schema) -> list[str]:
     return [f"weights.{each.name}.list.element" for each in floats]
 
 
-def read_weights(path: str | Path) -> Iterator[tuple[int, NDArray[np.int64], Tensors]]:
-    """For each run: its seed, its steps, and each tensor as (steps, elements)."""
+def read_weights(
+    path: str | Path, seeds: Collection[int] | None = None
+) -> Iterator[tuple[int, NDArray[np.int64], Tensors]]:
+    """Yield each run, or each among `seeds`: its seed, its steps, and each tensor as (steps, elements)."""
     with open_table(path) as file:
         for group in range(file.num_row_groups):
+            if (
+                seeds is not None
+                and file.read_row_group(group, ["run"], False)["run"][0].as_py() not in seeds
+            ):
+                continue
             table = file.read_row_group(group, use_threads=False)
             weights = table["weights"].combine_chunks()
             tensors = {

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from infocurve.config.schema import Classification, Entry, TeacherStudent
+from infocurve.config.schema import Classification, Entry, Regression, TeacherStudent
+from infocurve.data.kinds import Teachers
 from infocurve.data.sources import PUBLISHED_SIZES
 from infocurve.data.split import fitted_examples
 from infocurve.models.kinds import DenseNet
@@ -52,11 +53,16 @@ def join_experiments(lists: Iterable[Path], converged_below: Mapping[str, float 
 
 
 def describe_experiments(entries: Sequence[Entry], datasets: Sequence[Path]) -> pa.Table:
-    """`datasets` has the file of each classification experiment, in the entries' order."""
+    """Return a row for each entry. `datasets` has the file of each that has no teacher, in their order."""
     files, rows = iter(datasets), []
     for entry in entries:
         ours = entry.settings
-        row = _student(ours) if isinstance(ours, TeacherStudent) else _classifier(ours, next(files))
+        if isinstance(ours, Classification):
+            row = _classifier(ours, next(files))
+        elif isinstance(ours, Regression):
+            row = _regression(ours, None if isinstance(ours.data, Teachers) else next(files))
+        else:
+            row = _student(ours)
         row |= {
             "experiment": entry.name,
             "family": entry.family,
@@ -120,6 +126,33 @@ def _student(experiment: TeacherStudent) -> dict[str, Any]:
         "noise_high": max(data.noise),
         "spread_is": data.spread_is,
         "switch_to": switch and switch.to,
+        "order": curvature and curvature.order,
+        "loss_scale": curvature and curvature.scale,
+    }
+
+
+def _regression(experiment: Regression, dataset: Path | None) -> dict[str, Any]:
+    data, recipe, curvature = experiment.data, experiment.training, experiment.curvature
+    noise: dict[str, Any]
+    if isinstance(data, Teachers):
+        train, test = data.train, 2**data.bits - data.train
+        noise = {"noise_low": min(data.noise), "noise_high": max(data.noise), "spread_is": data.spread_is}
+    else:
+        with np.load(str(dataset)) as stored:
+            train, test = len(stored["y_train"]), len(stored["y_test"])
+        noise = {"noise_low": data.sigma, "noise_high": data.sigma, "spread_is": "deviation"}
+    batches = math.ceil(fitted_examples(train, recipe.validation) / recipe.batch_size)
+    return noise | {
+        "study": "curvature",
+        "model": experiment.model.kind,
+        "activation": getattr(experiment.model, "activation", None),
+        "optimizer": recipe.optimizer.name,
+        "l1": recipe.l1,
+        "classes": None,
+        "dataset_file": dataset and dataset.name,
+        "train_size": train,
+        "test_size": test,
+        "steps": recipe.steps or batches * recipe.epochs,
         "order": curvature and curvature.order,
         "loss_scale": curvature and curvature.scale,
     }

@@ -10,7 +10,16 @@ from matplotlib.figure import Figure
 from infocurve.curvature.tracking.drawing import draw_spectra
 from infocurve.curvature.tracking.log import kinds_apart
 from infocurve.studies.aggregates import Aggregates
-from infocurve.studies.curvature import companions, crossing, entropy, injection, sharp_direction, student_run
+from infocurve.studies.curvature import (
+    companions,
+    crossing,
+    entropy,
+    injection,
+    regression_run,
+    sharp_direction,
+    student_run,
+)
+from infocurve.studies.measurements import figure as measurements
 from infocurve.studies.noise import planes
 from infocurve.studies.plane import bounds, fitting_figure, grid, overview, system_model
 from infocurve.studies.plane.setting import TABLE_1, WIDE
@@ -192,8 +201,10 @@ OWN_PLANE = Plot("own_plane", "plane", grid.own_figure, grid.draw_planes)
 OWN_NOISE = Plot("own_noise", "plane", planes.own_figure, grid.draw_planes, also_reads=("transitions",))
 OWN_STUDENT = Plot("own_student", "curvature", student_run.own_figure, student_run.draw_student_run)
 OWN_EIGENVALUES = Plot("own_eigenvalues", "curvature", eigenvalues, draw_spectra)
+OWN_REGRESSION = Plot(
+    "own_regression", "curvature", regression_run.own_figure, regression_run.draw_regression
+)
+OWN_MEASUREMENTS = Plot("own_measurements", "plane", measurements.mean_curves, measurements.draw_measurements)
+_OWN = OWN_PLANE, OWN_NOISE, OWN_STUDENT, OWN_EIGENVALUES, OWN_REGRESSION, OWN_MEASUREMENTS
 
-PLOTS = {
-    plot.name: plot
-    for plot in (*FIGURES, *REPORT_FIGURES, OWN_PLANE, OWN_NOISE, OWN_STUDENT, OWN_EIGENVALUES)
-}
+PLOTS = {plot.name: plot for plot in (*FIGURES, *REPORT_FIGURES, *_OWN)}

@@ -15,8 +15,8 @@ from infocurve import InputError
 from infocurve.data.dataset import Dataset, Scaling, standardised
 from infocurve.data.encoding import TableEncoding
 from infocurve.devices.generators import forked_random, side_draws, started_gpus
-from infocurve.models.build import build_classifier, load_snapshot
-from infocurve.models.kinds import Factory, Model, Pretrained
+from infocurve.models.build import build_network, load_snapshot
+from infocurve.models.kinds import AnyModel, Factory, Pretrained
 from infocurve.settings.base import Config
 from infocurve.settings.user_code import SOURCES
 from infocurve.storage.blocks import block_with
@@ -49,22 +49,26 @@ class Answers(Config):
 class Blueprint(Config):
     """All that weights.parquet records to rebuild its classifier."""
 
-    model: Model
+    model: AnyModel
     shape: tuple[int, ...]  # of one input of the model
     class_names: list[str]
     images: bool
     scaling: Scaling | None
     encoding: Encoding | None
     answers: Answers | None = None
+    target: tuple[float, float] | None = None  # the mean and the deviation of a regression's targets
 
     @classmethod
-    def of(cls, model: Model, dataset: Dataset, scaling: Scaling | None) -> Self:
+    def of(
+        cls, model: AnyModel, dataset: Dataset, scaling: Scaling | None, target: tuple[float, float] | None
+    ) -> Self:
         return cls(
             model=model.anchored(),
             shape=dataset.x_train.shape[1:],
             class_names=dataset.class_names.tolist(),
             images=dataset.images,
             scaling=scaling,
+            target=target,
             encoding=TypeAdapter(Encoding).validate_json(dataset.encoding) if dataset.encoding else None,
         )
 
@@ -76,7 +80,7 @@ class Blueprint(Config):
         return self.model_copy(update={"answers": Answers(run=run, logits=logits.tolist())})
 
     def network(self, run: int, tensors: Mapping[str, NDArray]) -> nn.Module:
-        network = build_classifier(self.model, run, torch.zeros(2, *self.shape), len(self.class_names))
+        network = build_network(self.model, run, torch.zeros(2, *self.shape), len(self.class_names) or 1)
         load_snapshot(network, tensors)
         return network.eval()
 
@@ -94,6 +98,8 @@ class Blueprint(Config):
 class Classifier(nn.Module):
     """A trained classifier that takes raw inputs, and returns a logit for each of `class_names`.
 
+    A regression has no classes, and returns one number for each input, in the label's own units.
+
     `preprocess(raw)` prepares inputs as training did, and `network`, which includes any frozen backbone,
     takes the result. What `raw` may be depends on what was trained on:
 
@@ -110,17 +116,25 @@ class Classifier(nn.Module):
         self._picture = frozen.shape if frozen else blueprint.shape if blueprint.images else None
 
     def forward(self, raw: Any) -> Tensor:
-        logits: Tensor = self.network(self.preprocess(raw))
-        return logits
+        return self._outputs(self.preprocess(raw))
+
+    def _outputs(self, x: Tensor) -> Tensor:
+        outputs: Tensor = self.network(x)
+        if self._blueprint.target is None:
+            return outputs
+        mean, deviation = self._blueprint.target
+        return outputs[:, 0].double() * deviation + mean
 
     @torch.no_grad()
-    def predict(self, raw: Any) -> list[str]:
-        """Return the name of each input's class."""
+    def predict(self, raw: Any) -> list[Any]:
+        """Return the name of each input's class, or a regression's number for it."""
         if self._picture:
             pictures = _several(raw, self._picture)
             batches = (self.preprocess(pictures[i : i + _BATCH]) for i in range(0, len(pictures), _BATCH))
         else:
             batches = (batch for batch in self.preprocess(raw).split(_BATCH))
+        if self._blueprint.target is not None:
+            return [value for x in batches for value in self._outputs(x).tolist()]
         return [self.class_names[best] for x in batches for best in self.network(x).argmax(dim=1).tolist()]
 
     def preprocess(self, raw: Any) -> Tensor:
@@ -184,10 +198,10 @@ def _image(picture: Any, shape: tuple[int, ...]) -> NDArray[np.uint8]:
 
 
 def load_model(run_folder: str | Path, run: int | None = None, step: int | None = None) -> Classifier:
-    """Load the classifier in a folder such as results/quick/runs/pets/0.2/0-4, on the CPU, ready to predict.
+    """Load the model in a folder such as results/quick/runs/pets/0.2/0-4, on the CPU, ready to predict.
 
-    `run` is its seed, by default the folder's first. `step` is by default the last; others are kept only
-    if the experiment sets `curvature`.
+    `run` is its seed, by default the folder's first. `step` is by default the last; your own experiments
+    keep others too, as their `snapshots` says.
 
     A model of your own is imported, as in training, so load only folders that you trust. It is refused if
     your code no longer builds the trained network. A pretrained model is read from the folder that training
@@ -198,8 +212,8 @@ def load_model(run_folder: str | Path, run: int | None = None, step: int | None 
         stored = provenance_of(file).get("parameters", {}).get("classifier")
     if stored is None:
         raise InputError(
-            f"{path} has no record of its preprocessing: it is a student's, or from version 0.1.0. Train a"
-            " classifier again to load it."
+            f"{path} has no record of its preprocessing: it is one of the paper's students, or from version"
+            " 0.1.0. Train a classifier again to load it."
         )
     blueprint = Blueprint.model_validate(stored)
     run, steps, tensors = _run_in(path, run)
@@ -222,7 +236,7 @@ def load_model(run_folder: str | Path, run: int | None = None, step: int | None 
 
 
 def _run_in(path: Path, run: int | None) -> tuple[int, NDArray, Tensors]:
-    found = next((each for each in read_weights(path) if run in (None, each[0])), None)
+    found = next(read_weights(path, None if run is None else [run]), None)
     if found is None:
         raise InputError(f"{path} has no run {run}.")
     return found

@@ -49,7 +49,7 @@ def test_the_gradient_is_autograds_for_any_shape(features, hidden, classes, acti
         torch.nn.functional.cross_entropy(member.double()(x[own_rows].double()), own_labels).backward()
     by_tensor = zip(*(member.parameters() for member in members), strict=True)
     expected = torch.cat([each.grad.flatten() for tensors in by_tensor for each in tensors])
-    assert_close(block.gradient.double(), expected, rtol=0, atol=1e-4 * expected.abs().max().item())
+    assert_close(block.weights.gradient.double(), expected, rtol=0, atol=1e-4 * expected.abs().max().item())
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from infocurve.pipeline import forecast
 from infocurve.pipeline.call import by_name
 from infocurve.pipeline.engine.resources import uses_a_gpu
 from infocurve.pipeline.freshness import Digests, why_stale
-from infocurve.pipeline.jobs import Download, FetchModel, Files, Publish, TrainClassifiers
+from infocurve.pipeline.jobs import Download, FetchModel, Files, Publish, TrainClassifiers, TrainRegressors
 from infocurve.pipeline.probe import Probe, observe_apart
 from infocurve.pipeline.publishing import check_shipped
 from infocurve.pipeline.requests import Requests
@@ -115,7 +115,7 @@ class Planner:
             own = self.jobs[job]
             if expected is not None and found.digest != expected:
                 stale[job] = "your own code builds something else"
-            if found.network and isinstance(own.spec.job, TrainClassifiers):
+            if found.network and isinstance(own.spec.job, TrainClassifiers | TrainRegressors):
                 for requests in self.attached:
                     requests.costs.measured[own.spec.job.block.experiment] = found.network
                 own.forget_resources()

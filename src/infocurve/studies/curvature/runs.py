@@ -1,5 +1,6 @@
-"""For each teacher–student run: where it crossed, and where its test error was least."""
+"""For each run of a student or a regression: where it crossed, and where its test error was least."""
 
+import logging
 from typing import Any
 
 import numpy as np
@@ -9,30 +10,69 @@ import pyarrow as pa
 from infocurve.curvature.jeffreys import crossing_step
 from infocurve.storage.schemas import RUNS, STUDENT_LOSSES
 
+log = logging.getLogger(__name__)
 SWITCHES = pa.schema(map(STUDENT_LOSSES.field, ["experiment", "run", "step", "switched"]))
 
 
 def summarise_runs(steps: pd.DataFrame, losses: pd.DataFrame) -> pa.Table:
-    """An experiment is judged by exact errors only if it has them wherever it has the array's."""
+    """Return a row for each run. Exact errors count only if an experiment has them at every step."""
     switches = losses[losses["switched"]].groupby(["experiment", "run"])["step"].min()
     rows = []
     for experiment, own in steps.groupby("experiment", sort=False):
-        method = "exact" if 2 * (own["test_method"] == "exact").sum() == len(own) else "array"
-        for (noise, run), curve in own[own["test_method"] == method].groupby(["noise", "run"], sort=False):
-            keys = {"experiment": experiment, "noise": noise, "run": run, "test_method": method}
-            rows.append(keys | _summarise(curve) | {"switch_step": switches.get((experiment, run))})
+        is_exact = own["test_method"] == "exact"
+        curves = own[is_exact if 2 * is_exact.sum() == len(own) else ~is_exact]
+        runs: list[dict[str, Any]] = [
+            {
+                "experiment": experiment,
+                "noise": noise,
+                "run": run,
+                "test_method": curve["test_method"].iloc[0],
+            }
+            | _summarise(curve)
+            | {"switch_step": switches.get((experiment, run))}
+            for (noise, run), curve in curves.groupby(["noise", "run"], sort=False)
+        ]
+        if diverged := sum(run["diverged"] for run in runs):
+            log.warning(
+                "%d of %d runs of %s diverged. A lower training.rate may help.",
+                diverged,
+                len(runs),
+                experiment,
+            )
+        rows += runs
     return pa.Table.from_pylist(rows, schema=RUNS)
 
 
+def judged_error(steps: pd.DataFrame) -> pd.Series:
+    """Return the test error by which runs are judged: against clean targets, where there are any."""
+    return steps["test_mse_clean"].where(steps["test_method"] != "held_out", steps["test_mse"])
+
+
 def _summarise(curve: pd.DataFrame) -> dict[str, Any]:
-    # A run that has diverged is infinitely wrong from there on.
-    error = curve.set_index("step")["test_mse_clean"].fillna(np.inf)
+    error = judged_error(curve).set_axis(curve["step"])
+    diverged = not (np.isfinite(error).all() and np.isfinite(curve["train_mse"]).all())
     crossing = crossing_step(curve["step"], curve["train_mse"], curve["teacher_mse"])
-    best, last = int(error.index[int(error.argmin())]), int(error.index[-1])
+    best, last = int(error.index[int(error.fillna(np.inf).argmin())]), int(error.index[-1])
     return {
         "crossing_step": crossing,
         "test_min_step": best,
         "last_step": last,
         "censored": bool(crossing is None or best == last),
-        "excess_error": error[last if crossing is None else crossing] / error[best] - 1,
+        "excess_error": np.nan
+        if diverged
+        else error[last if crossing is None else crossing] / error[best] - 1,
+        "diverged": diverged,
     }
+
+
+def without_diverged(runs: pd.DataFrame, steps: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame, str]:
+    """Return one experiment's tables without the runs that diverged, and a caption that counts those.
+
+    If all diverged, they stay, and only their finite errors are left to draw.
+    """
+    count = int(runs["diverged"].sum())
+    if count == len(runs):
+        return runs, steps.replace([np.inf, -np.inf], np.nan), f"all {count} runs diverged"
+    kept = runs[~runs["diverged"]]
+    caption = f"{count} of {len(runs)} runs diverged, and are left out" if count else ""
+    return kept, steps[steps["run"].isin(kept["run"])], caption

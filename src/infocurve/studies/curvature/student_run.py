@@ -24,9 +24,10 @@ from infocurve.plotting.style import (
     legend_above,
     styled,
 )
-from infocurve.studies.aggregates import Aggregates, median_curve
+from infocurve.studies.aggregates import Aggregates, caveats, median_curve
 from infocurve.studies.curvature.crossing import how_tested
 from infocurve.studies.curvature.entropy import in_band
+from infocurve.studies.curvature.runs import without_diverged
 
 
 def figure_3(aggregates: Aggregates) -> pd.DataFrame:
@@ -40,6 +41,8 @@ def own_figure(aggregates: Aggregates) -> pd.DataFrame:
 def _along_training(aggregates: Aggregates, settings: Mapping[str, Any]) -> pd.DataFrame:
     """A row for each `scope` (the first run, or all), `panel`, `series` and step."""
     runs, steps, entropies = (aggregates.of(table, settings) for table in ("runs", "steps", "entropies"))
+    runs, steps, diverged = without_diverged(runs, steps)
+    entropies = entropies[entropies["run"].isin(runs["run"])]
     first, method = runs.iloc[0], runs["test_method"].iloc[0]
     examples = fitted_examples(settings["train_size"], settings["validation"])
     if settings["noise_low"] > 0:
@@ -64,7 +67,7 @@ def _along_training(aggregates: Aggregates, settings: Mapping[str, Any]) -> pd.D
         ),
     ]
     return pd.concat(scopes, ignore_index=True).assign(
-        caveat=settings["caveat"], tested=how_tested(aggregates, settings)
+        caveat=caveats([settings["caveat"], diverged]), tested=how_tested(aggregates, settings)
     )
 
 

@@ -1,7 +1,7 @@
 """A comparison as a table for a paper, in LaTeX and in Markdown: methods by noise."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -14,7 +14,9 @@ _STEPS = {"accuracy_last": "last step", "accuracy_validated": "early stopping"}
 
 
 @dataclass(frozen=True)
-class _Grid:
+class Grid:
+    """One table, whose columns have two headings."""
+
     caption: str
     columns: list[tuple[str, str]]  # a noise, and a step
     rows: dict[str, list[tuple[str, bool]]]  # for each method, each cell's text and whether it is bold
@@ -22,9 +24,19 @@ class _Grid:
 
 
 def as_latex(comparison: pd.DataFrame) -> str:
+    """Return a comparison of classifiers in LaTeX."""
+    return grids_as_latex(_grids(comparison))
+
+
+def as_markdown(comparison: pd.DataFrame) -> str:
+    """Return a comparison of classifiers in Markdown."""
+    return grids_as_markdown(_grids(comparison))
+
+
+def grids_as_latex(grids: Iterable[Grid]) -> str:
     """Return floats to `\\input`. They need no package, and take the rules of booktabs if it is loaded."""
     lines = []
-    for grid in _grids(comparison):
+    for grid in grids:
         noises = [(noise, len([*own])) for noise, own in groupby(noise for noise, _ in grid.columns)]
         lines += [
             r"\begin{table}",
@@ -49,9 +61,10 @@ def as_latex(comparison: pd.DataFrame) -> str:
     return "\n".join(lines)
 
 
-def as_markdown(comparison: pd.DataFrame) -> str:
+def grids_as_markdown(grids: Iterable[Grid]) -> str:
+    """Return the tables, each under its caption."""
     blocks = []
-    for grid in _grids(comparison):
+    for grid in grids:
         rows = [
             ["Method", *(markdown(f"{noise}: {step}") for noise, step in grid.columns)],
             ["---"] * (1 + len(grid.columns)),
@@ -61,7 +74,7 @@ def as_markdown(comparison: pd.DataFrame) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def _grids(comparison: pd.DataFrame) -> Iterator[_Grid]:
+def _grids(comparison: pd.DataFrame) -> Iterator[Grid]:
     shown = comparison[comparison["measure"].isin(_STEPS)].dropna(subset="value")
     levels = dict.fromkeys(zip(shown["noise_kind"], shown["noise"], strict=True))
     steps = [measure for measure in _STEPS if measure in set(shown["measure"])]
@@ -91,14 +104,14 @@ def _grids(comparison: pd.DataFrame) -> Iterator[_Grid]:
         ]
         for method, row in rows.items()
     }
-    yield _Grid(caption, columns, scores, "c")
+    yield Grid(caption, columns, scores, "c")
     picks = {
         method: [(r["picked"] if r else "–", False) for r in row]
         for method, row in rows.items()
         if any(r and r["picked"] for r in row)
     }
     if picks:
-        yield _Grid("The settings picked, by mean error on the noisy validation rows.", columns, picks, "l")
+        yield Grid("The settings picked, by mean error on the noisy validation rows.", columns, picks, "l")
 
 
 def _score(mean: float, deviation: float, diverged: int) -> str:

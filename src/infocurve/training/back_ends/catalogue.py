@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from infocurve.data.extent import Extent
-from infocurve.models.kinds import Model
+from infocurve.models.kinds import AnyModel
 from infocurve.models.size import Network
 from infocurve.training.back_ends.networks import Networks
 from infocurve.training.recipes.recipe import Recipe
@@ -40,7 +40,7 @@ class Speed:
 class Work:
     """What a back end is asked to train, and where."""
 
-    model: Model
+    model: AnyModel
     recipe: Recipe
     extent: Extent
     network: Network
@@ -54,7 +54,7 @@ class BackEnd:
     speeds: ClassVar[dict[str, Speed]]  # on each type of device that it runs on
     stacks: ClassVar[bool] = False  # whether it trains many seeds at once
 
-    def supports(self, model: Model, recipe: Recipe) -> bool:
+    def supports(self, model: AnyModel, recipe: Recipe) -> bool:
         """Return whether it can train this model by this recipe."""
         raise NotImplementedError
 
@@ -86,7 +86,7 @@ class AnyModule(BackEnd):
     name = "module"
     speeds = {"cpu": Speed(2e10, 3e8, 5e-5), "cuda": Speed(1e13, 1e11, 1e-4)}
 
-    def supports(self, model: Model, recipe: Recipe) -> bool:
+    def supports(self, model: AnyModel, recipe: Recipe) -> bool:
         return True
 
     def start(
@@ -108,7 +108,7 @@ class StackedMlps(BackEnd):
     speeds = {"cpu": Speed(4e10, 1e9, 5e-5), "cuda": Speed(5e12, 5e10, 1.3e-4)}
     stacks = True
 
-    def supports(self, model: Model, recipe: Recipe) -> bool:
+    def supports(self, model: AnyModel, recipe: Recipe) -> bool:
         return model.kind == "mlp" and recipe.is_plain
 
     def start(
@@ -126,7 +126,7 @@ class CompiledMlps(BackEnd):
     speeds = {"cpu": Speed(4e10, 2.2e9, 5e-5)}
     stacks = True
 
-    def supports(self, model: Model, recipe: Recipe) -> bool:
+    def supports(self, model: AnyModel, recipe: Recipe) -> bool:
         return model.kind == "mlp" and recipe.is_plain
 
     def suits(self, work: Work) -> bool:
@@ -148,7 +148,7 @@ class StackedLeNets(BackEnd):
     speeds = {"cuda": Speed(7.2e12, math.inf, 3e-5)}
     stacks = True
 
-    def supports(self, model: Model, recipe: Recipe) -> bool:
+    def supports(self, model: AnyModel, recipe: Recipe) -> bool:
         return model.kind == "lenet5" and recipe.is_plain
 
     def suits(self, work: Work) -> bool:
@@ -174,7 +174,7 @@ class CompiledLeNet(BackEnd):
     name = "compiled_lenet"
     speeds = {"cpu": Speed(9e10, math.inf, 5e-5)}
 
-    def supports(self, model: Model, recipe: Recipe) -> bool:
+    def supports(self, model: AnyModel, recipe: Recipe) -> bool:
         return model.kind == "lenet5" and recipe.precision == "float32"
 
     def start(
@@ -198,7 +198,7 @@ class CompiledDenseNet(BackEnd):
     name = "compiled_densenet"
     speeds = {"cpu": Speed(9e10, math.inf, 5e-5)}
 
-    def supports(self, model: Model, recipe: Recipe) -> bool:
+    def supports(self, model: AnyModel, recipe: Recipe) -> bool:
         return model.kind == "densenet" and recipe.precision == "float32"
 
     def start(
@@ -217,7 +217,7 @@ class GraphedDenseNet(BackEnd):
     name = "graphed_densenet"
     speeds = {"cuda": Speed(1e13, 1e11, 2e-5)}
 
-    def supports(self, model: Model, recipe: Recipe) -> bool:
+    def supports(self, model: AnyModel, recipe: Recipe) -> bool:
         return model.kind == "densenet" and recipe.is_plain
 
     def start(
@@ -237,7 +237,7 @@ def _can_fuse(inputs: "Inputs", recipe: Recipe) -> bool:
     return inputs.dtype == torch.float32 and not recipe.loss.sees_the_model
 
 
-def back_ends_for(model: Model, recipe: Recipe) -> list[BackEnd]:
+def back_ends_for(model: AnyModel, recipe: Recipe) -> list[BackEnd]:
     """Return the back ends that can train this, on some device."""
     back_ends = (kind() for kind in BackEnd.__subclasses__())
     return [each for each in back_ends if each.supports(model, recipe)]

@@ -11,7 +11,7 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 from infocurve import InputError
 from infocurve.data.seeds import Stream, seed
 from infocurve.devices.generators import random_state, seed_beside_torch, set_random_state, side_draws
-from infocurve.models.build import build_classifier
+from infocurve.models.build import build_network
 from infocurve.training.loop.batches import Batches
 from infocurve.training.loop.driver import stop_if_asked
 from infocurve.training.loop.inputs import Inputs
@@ -60,7 +60,7 @@ class Single:
             self._scheduler.step(*[self._task.validation_loss()] if watches else [])
         if not self._module.training:
             self._module.train()
-        rows, labels = rows.long(), labels.long()
+        rows, labels = rows.long(), labels if labels.is_floating_point() else labels.long()
         x = self._batches.at(step, rows[0], self._steps - 1)
 
         def loss_with_gradient() -> Any:
@@ -105,7 +105,7 @@ class Single:
         """Make another network like the model, from a seed of its own."""
         task, own = self._task, seed(Stream.WEIGHTS, self._task.run, next(self._peers))
         with side_draws(self._inputs.device, own):
-            peer = build_classifier(task.model, own, self._inputs[:2], task.classes)
+            peer = build_network(task.model, own, self._inputs[:2], task.dataset.outputs)
         self._set_precision(peer)
         return peer.train()
 

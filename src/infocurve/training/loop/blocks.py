@@ -2,14 +2,30 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from infocurve.data.kinds import Teachers
-from infocurve.models.kinds import Model, Student
+from infocurve.models.kinds import Model, Regressor, Student
 from infocurve.settings.base import Config
 from infocurve.training.recipes.noise import Noise
-from infocurve.training.recipes.recipe import Descent, Recipe
+from infocurve.training.recipes.recipe import Descent, Recipe, RegressionRecipe
+
+if TYPE_CHECKING:
+    from infocurve.data.targets import Targets
 
 SCORE_RATIO = 1.2  # the least between two steps at which an audit's scores are kept
+
+
+class Snapshots(Config):
+    """At how many steps a run keeps its weights."""
+
+    least: int = 1
+    megabytes: int = 0  # if more than `least` fit into this, it keeps as many as do
+
+    def count(self, size: float) -> int:
+        """Return the most snapshots to keep, of this many bytes each."""
+        return max(self.least, int(self.megabytes * 1e6 / size))
 
 
 class Block(Config):
@@ -30,16 +46,45 @@ class ClassifierBlock(Block):
     model: Model
     recipe: Recipe
     noise: Noise
-    snapshots: int  # at how many of the logged steps the weights are kept
+    snapshots: Snapshots
     audit: bool = False  # whether the training set's scores are kept
 
 
 class StudentBlock(Block):
-    """A block of students, each with a teacher of its own."""
+    """A block of the second paper's students, each with a teacher of its own, for the stacked descent."""
 
     data: Teachers
     model: Student
     recipe: Descent
+
+    def targets(self, data: Path | None, run: int) -> "Targets":
+        """Return what a run is to fit."""
+        from infocurve.data.targets import Targets
+
+        return Targets.of_teacher(self.data, run)
+
+
+class RegressorBlock(Block):
+    """A block of any regression: on a user's data set, or each run on a teacher of its own."""
+
+    model: Regressor
+    recipe: RegressionRecipe
+    teachers: Teachers | None
+    sigma: float | None  # of the noise in a user's targets
+    snapshots: Snapshots
+
+    def targets(self, data: Path | None, run: int) -> "Targets":
+        """Return what a run is to fit. Without teachers, that is the data set in `data`."""
+        from infocurve.data.dataset import Dataset
+        from infocurve.data.targets import Targets
+
+        if self.teachers:
+            return Targets.of_teacher(self.teachers, run)
+        return Targets.measured(Dataset.load(str(data)), self.sigma)
+
+
+MinibatchBlock = ClassifierBlock | RegressorBlock
+AnyBlock = ClassifierBlock | StudentBlock | RegressorBlock
 
 
 @dataclass(frozen=True)

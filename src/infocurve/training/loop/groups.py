@@ -30,7 +30,7 @@ def train_in_groups(
     isolate: Callable[[Callable[[], None]], None] = lambda work: work(),
 ) -> None:
     """Train all the seeds, and write their `logs`. A group that runs out of memory is halved."""
-    home, folders = logs["weights"].parent, []
+    home, folders = next(iter(logs.values())).parent, []
 
     def train_and_mark(group: range, checkpoint: Path | None) -> None:
         folder = _folder(home, group)

@@ -198,6 +198,15 @@ class CoTeaching(Criterion):
         return CoTeachingLoss, {"ramp_epochs": self.ramp_epochs, **given}
 
 
+class SquaredError(Criterion):
+    """(f − y)², where f is a regression's output and y its standardised target. For short, `mse`."""
+
+    kind: Literal["squared_error"] = "squared_error"
+
+    def __call__(self, logits: "Tensor", labels: "Tensor") -> "Tensor":
+        return (logits - labels).square().mean()
+
+
 class OwnLoss(Criterion):
     """Your own function of logits and labels, or a class whose instances are one."""
 
@@ -217,6 +226,7 @@ class OwnLoss(Criterion):
 
 _OTHER_NAMES = {
     "ce": "cross_entropy",
+    "mse": "squared_error",
     "gce": "generalised_cross_entropy",
     "generalized_cross_entropy": "generalised_cross_entropy",
     "sce": "symmetric_cross_entropy",
@@ -246,6 +256,11 @@ Loss = Annotated[
     | Annotated[EarlyLearning, Tag("early_learning")]
     | Annotated[CoTeaching, Tag("co_teaching")]
     | Annotated[OwnLoss, Tag("module:factory")],
+    Discriminator(kind_or_reference),
+    BeforeValidator(_in_full),
+]
+RegressionLoss = Annotated[
+    Annotated[SquaredError, Tag("squared_error")] | Annotated[OwnLoss, Tag("module:factory")],
     Discriminator(kind_or_reference),
     BeforeValidator(_in_full),
 ]

@@ -18,7 +18,7 @@ from pydantic import (
 
 from infocurve.settings.base import Config, Share
 from infocurve.training.recipes.components import Optimizer, Scheduler, Transform
-from infocurve.training.recipes.losses import CrossEntropy, Loss
+from infocurve.training.recipes.losses import CrossEntropy, Loss, RegressionLoss, SquaredError
 
 if TYPE_CHECKING:
     from torch import Tensor, optim
@@ -113,6 +113,18 @@ class Recipe(Config):
         if not self.scheduler:
             return None
         return self.scheduler.build(optimizer, self.epochs * (batches if self.scheduler.each_step else 1))
+
+
+class RegressionRecipe(Recipe):
+    """A regression's `training:`."""
+
+    loss: RegressionLoss = SquaredError()  # type: ignore[assignment]
+    """What is minimised. Your own is given one output and one standardised target for each example."""
+    steps: PositiveInt | None = None
+    """The length of training in steps. `epochs`, if you give it, replaces this."""
+    snapshot_every: PositiveInt | None = None
+    """Weights are kept this often, in place of the logged steps, and at the stop."""
+    loss_examples: None = None
 
 
 class Switch(Config):

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from infocurve import InputError
 from infocurve.data.dataset import Dataset
 from infocurve.devices.generators import CPU
-from infocurve.models.kinds import Model
+from infocurve.models.kinds import AnyModel
 from infocurve.objects.walker import walk
 from infocurve.training.recipes.noise import LabelNoise, realised_table
 from infocurve.training.user_code.leaves import with_optimizers
@@ -29,9 +29,9 @@ class Task:
 
     run: int
     dataset: Dataset
-    noise: LabelNoise
+    noise: LabelNoise | None  # which a regression lacks
     labels: NDArray  # of the fitted rows, which are the first
-    model: Model
+    model: AnyModel
     validation_loss: Callable[[], float] = float
     workers: int = 0  # processes that fetch and augment its batches
 
@@ -41,11 +41,13 @@ class Task:
 
     @property
     def classes(self) -> int:
-        return self.dataset.classes
+        return self.dataset.outputs
 
     @cached_property
     def true_transition(self) -> Tensor:
         """P(label | class), a row for each class: the noise's own, or else as realised on the fitted rows."""
+        if self.noise is None:
+            raise InputError("a regression's loss cannot ask for true_transition or true_noise_rate.")
         matrix = self.noise.transition(self.dataset)
         if matrix is None:
             counts = realised_table(self.dataset.y_train[: self.examples], self.labels, self.classes)
@@ -143,7 +145,11 @@ class Objective:
         self, model: nn.Module, inputs: Tensor, labels: Tensor, ids: Tensor, step: int, epoch: int
     ) -> Tensor:
         facts = dict(zip(OF_THE_STEP, (ids, inputs, model, step, epoch), strict=True))
-        first = (model(inputs).to(inputs.dtype), labels) if self._takes_logits else (labels,)
+        first: tuple[Tensor, ...] = (labels,)
+        if self._takes_logits:
+            outputs = model(inputs).to(inputs.dtype)
+            # A regression's outputs take the targets' shape, or a loss would broadcast one against the other.
+            first = outputs[:, 0] if labels.is_floating_point() else outputs, labels
         try:
             loss = self.criterion(*first, **{name: facts[name] for name in self._asked}, **self._constants)
         except TypeError as error:

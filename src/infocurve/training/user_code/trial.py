@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from infocurve import InputError
-from infocurve.data.dataset import Dataset, numbered
+from infocurve.data.dataset import NO_CLASSES, Dataset, numbered
 from infocurve.data.split import fitted_examples
 from infocurve.devices.generators import side_draws
 from infocurve.models.kinds import Mlp
 from infocurve.training.recipes.losses import OwnLoss
 from infocurve.training.recipes.noise import Symmetric
-from infocurve.training.recipes.recipe import Recipe
+from infocurve.training.recipes.recipe import Recipe, RegressionRecipe
 from infocurve.training.user_code.behaviour import rounded
 from infocurve.training.user_code.objectives import OF_THE_RUN, Objective, Task, makes_the_loss, parameters_of
 
@@ -42,7 +43,7 @@ def try_recipe(
     holds all that it reads for each.
     """
     with side_draws(seed=0):
-        classes = classes or 3
+        classes = 1 if isinstance(recipe, RegressionRecipe) else classes or 3
         if model is None or x is None:
             model, x = nn.Linear(4, classes, bias=False), torch.randn(4, 4)  # Muon takes only matrices
         loss: dict[str, Any] = {"loss": recipe.loss}
@@ -82,10 +83,13 @@ def _try_a_step(recipe: Recipe) -> None:
 def _try_loss(
     loss: OwnLoss, recipe: Recipe, model: nn.Module, x: Tensor, classes: int, examples: int, run: int
 ) -> dict[str, Any]:
-    labels = np.arange(examples) % classes
+    labels: NDArray = np.arange(examples) % classes
     rows = np.zeros((len(labels), 1), np.float32)
-    dataset = Dataset(rows, labels, rows, labels, numbered(classes))
-    task = Task(run, dataset, Symmetric(rate=0.2), labels, Mlp(kind="mlp"))
+    names, noise = numbered(classes), Symmetric(rate=0.2)
+    if classes == 1:
+        labels = np.sin(np.arange(examples), dtype=np.float32)
+    dataset = Dataset(rows, labels, rows, labels, names if classes > 1 else NO_CLASSES)
+    task = Task(run, dataset, noise if classes > 1 else None, labels, Mlp(kind="mlp"))
     maker, arguments = loss.method(task)
     try:
         objective = Objective(loss.kind, maker, arguments, task, lambda: deepcopy(model))

@@ -1,0 +1,43 @@
+"""An experiment's `measure:`, which names the functions that are applied to its kept weights."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import Field, field_validator, model_validator
+
+from infocurve.settings.base import Arguments, Config
+
+BUILT_IN = ("weight_norm", "gradient_norm", "output_offset", "output_spread")
+
+
+class Measure(Config):
+    """A name alone, or `{kind: name, args: {…}}`."""
+
+    kind: str
+    """`weight_norm`, `gradient_norm`, `output_offset`, `output_spread`, or your own `module:function`."""
+    args: Arguments = {}
+    """Its keyword arguments."""
+    name: Annotated[str, Field(min_length=1)] | None = None
+    """Its name in the table. The default is the function's."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_name_is_enough(cls, given: Any) -> Any:
+        return {"kind": given} if isinstance(given, str) else given
+
+    @field_validator("kind")
+    @classmethod
+    def _is_known(cls, kind: str) -> str:
+        if kind not in BUILT_IN and not re.fullmatch(r"\w+(\.\w+)*:\w+", kind):
+            raise ValueError(f"{kind} is not module:function, nor one of {', '.join(BUILT_IN)}")
+        return kind
+
+    @property
+    def is_own(self) -> bool:
+        """Whether it is a user's."""
+        return ":" in self.kind
+
+    @property
+    def label(self) -> str:
+        """Its name in the table."""
+        return self.name or self.kind.rpartition(":")[2]

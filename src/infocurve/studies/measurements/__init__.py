@@ -1,0 +1,1 @@
+"""Measurements along a run, from its kept weights: a user's own, and the built-in ones."""
