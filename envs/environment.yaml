@@ -24,6 +24,7 @@ dependencies:
       - snakemake==9.27.2
       - snakemake-executor-plugin-slurm==2.8.0
       - tabulate==0.10.0
+      - threadpoolctl==3.8.0
       - torch==2.14.1
       - torchvision==0.29.1
       - tqdm==4.70.2

@@ -15,8 +15,8 @@ from torch import Tensor
 from infocurve import InputError
 from infocurve.callbacks.random_state import own_generators_restored
 from infocurve.curvature.operators.isolation import undisturbed
-from infocurve.curvature.operators.memory import is_out_of_memory
 from infocurve.data.samplers import drawn_batches, sampler_of, with_batches, with_new_examples
+from infocurve.devices.memory import is_out_of_memory
 from infocurve.devices.processes import in_every_process, rank_and_processes
 from infocurve.logs.columns import PADDING
 from infocurve.logs.recorder import checked_batch

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset, IterableDataset
 
 from infocurve import InputError
-from infocurve.curvature.operators.memory import is_out_of_memory
+from infocurve.devices.memory import is_out_of_memory
 
 BATCH_SIZE = 256
 _LABELS = ("labels", "label")

@@ -20,7 +20,6 @@ from infocurve import InputError
 from infocurve.curvature.operators.batches import Batch, part_of, tensors_in
 from infocurve.curvature.operators.fisher import UnknownLikelihood
 from infocurve.curvature.operators.mean_loss import MeanLoss, Survey, operations_of, unless_unfit
-from infocurve.curvature.operators.memory import is_out_of_memory
 from infocurve.curvature.operators.products import (
     BatchMatrix,
     Matrix,
@@ -31,6 +30,7 @@ from infocurve.curvature.operators.products import (
     gradient,
 )
 from infocurve.curvature.operators.watcher import custom_functions
+from infocurve.devices.memory import is_out_of_memory
 
 # Enters the model, in float64 or in its own precision, and gives copies of its parameters to write to.
 Enter = Callable[[bool], AbstractContextManager[list[Tensor]]]

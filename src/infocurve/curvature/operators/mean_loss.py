@@ -29,9 +29,10 @@ from infocurve.curvature.operators.batches import (
 from infocurve.curvature.operators.isolation import evaluating, forked_torch_random, without_checkpoints
 from infocurve.curvature.operators.kernels import FullPrecision
 from infocurve.curvature.operators.likelihoods import Likelihood
-from infocurve.curvature.operators.memory import has_float64, is_out_of_memory
+from infocurve.curvature.operators.memory import has_float64
 from infocurve.curvature.operators.mixing import Forward, mixes_rows
 from infocurve.curvature.operators.watcher import Watcher, walk
+from infocurve.devices.memory import is_out_of_memory
 
 LossFunction = Callable[[Any, Any], Tensor]
 # What a batch's loss is a mean over: whatever each sum in it is divided by, its targets, or its examples.

@@ -10,6 +10,7 @@ import psutil
 import torch
 
 from infocurve import InputError
+from infocurve.devices.memory import is_out_of_memory
 
 CURES = "Use smaller batches, a lower k or fewer parameters."
 
@@ -42,13 +43,6 @@ def return_freed() -> None:
     """Hand freed memory back. glibc keeps blocks of a layer's size, which a long vector can't use."""
     if psutil.LINUX and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    # Only CUDA's allocator has an exception of its own.
-    phrases = "can't allocate memory", "out of memory", "bad_alloc", "not enough memory"
-    said = isinstance(error, RuntimeError | InputError) and any(phrase in str(error) for phrase in phrases)
-    return said or isinstance(error, MemoryError | torch.OutOfMemoryError)
 
 
 @contextmanager

@@ -16,8 +16,8 @@ from torch import Tensor, nn
 
 from infocurve.curvature.operators.batches import Batch, part_of, tensors_in
 from infocurve.curvature.operators.isolation import eager, ieee_float32, undisturbed
-from infocurve.curvature.operators.memory import is_out_of_memory
 from infocurve.curvature.operators.watcher import is_transformed
+from infocurve.devices.memory import is_out_of_memory
 
 Forward = Callable[[Batch, int], Any]  # the model's outputs, from a batch and a seed
 Outputs = dict[tuple[Any, ...], Tensor]  # a few columns of each tensor that has a row for each example

@@ -23,8 +23,8 @@ from infocurve.curvature.operators.fisher import (
     gauss_newton_cut,
 )
 from infocurve.curvature.operators.mean_loss import MeanLoss, Term
-from infocurve.curvature.operators.memory import is_out_of_memory
 from infocurve.curvature.operators.watcher import walk
+from infocurve.devices.memory import is_out_of_memory
 
 Matrix = Literal["hessian", "fisher", "gauss_newton", "empirical_fisher"]
 Method = Literal["autograd", "differences"]
