@@ -34,14 +34,19 @@ def page() -> str:
     return PAGE.read_text(encoding="utf-8").partition(MARK)[0] + MARK + "\n" + "\n\n".join(blocks) + "\n"
 
 
-def _tables(title: str, sections: list[Section], shipped: Any = None, whose: str = "") -> Iterator[str]:
-    """Yield a heading, the kinds if there are several, and the keys. Then the same for each part."""
+def _tables(
+    title: str, sections: list[Section], shipped: Any = None, whose: str = "", prefix: str = ""
+) -> Iterator[str]:
+    """Yield a heading, the kinds if there are several, and the keys. Then the same for each part.
+
+    `prefix` is the path from the experiment to these keys, such as `training.`.
+    """
     yield f"### {title}"
     keys: dict[tuple[str, str, str], list[str]] = defaultdict(list)
     parts: dict[str, list[Section]] = {}
     for section in sections:
         for key, field, text, default in _keys(section, shipped):
-            keys[key, default, text] += _kinds(section)
+            keys[prefix + key, default, text] += _kinds(section)
             inner = list(sections_in(field.annotation))
             if len(inner) > 1 or (inner and whose and section in _EXPERIMENTS):
                 parts[key] = inner
@@ -54,7 +59,7 @@ def _tables(title: str, sections: list[Section], shipped: Any = None, whose: str
     else:
         yield _table(["Key", "Default", "Meaning"], [[f"`{key}`", *rest] for key, *rest in keys])
     for key, inner in parts.items():
-        yield from _tables(f"`{key}`, for {whose}", inner, whose=whose)
+        yield from _tables(f"`{key}`, for {whose}", inner, whose=whose, prefix=f"{prefix}{key}.")
 
 
 def _keys(section: Section, shipped: Any = None) -> Iterator[tuple[str, FieldInfo, str, str]]:
