@@ -16,7 +16,7 @@ article: published
 report: .venv/installed
 	$(BIN)/snakemake --cores 8 report
 
-test: .venv/installed-test
+test: .venv/installed-test .venv/installed-docs
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 8 --dist loadgroup -m "not acceptance"
 
 acceptance: .venv/installed-test .venv/installed-bench
@@ -35,7 +35,7 @@ lint: .venv/installed-lint
 	$(BIN)/mypy
 
 docs: .venv/installed-docs
-	$(BIN)/mkdocs build
+	$(BIN)/python docs/build.py
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks

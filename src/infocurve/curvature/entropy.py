@@ -11,8 +11,11 @@ def submanifold_entropy(values: ArrayLike, threshold: ArrayLike = 1.0) -> NDArra
 
     NaN entries are padding. With no λ above the threshold there is no sub-manifold, and S is NaN.
 
-    >>> submanifold_entropy([[np.e**2, 0.5, np.nan], [0.9, 0.5, -3.0]])
-    array([-1., nan])
+    Examples:
+        >>> import numpy as np
+        >>> from infocurve.curvature import submanifold_entropy
+        >>> submanifold_entropy([[np.e**2, 0.5, np.nan], [0.9, 0.5, -3.0]])
+        array([-1., nan])
     """
     values, threshold = np.asarray(values, dtype=np.float64), np.asarray(threshold, dtype=np.float64)
     if (threshold < 0).any():

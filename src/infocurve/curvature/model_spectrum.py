@@ -119,8 +119,9 @@ def spectrum(
         seed: Seeds the random vectors.
 
     Examples:
-
         >>> import torch
+        >>> from torch import nn
+        >>> from infocurve.curvature import spectrum
         >>> model = nn.Linear(2, 1, bias=False)
         >>> data = torch.tensor([[3.0, 0.0], [0.0, 1.0]]), torch.zeros(2, 1)
         >>> spectrum(model, nn.MSELoss(), data, k=2).values.round(decimals=3)

@@ -59,9 +59,11 @@ def audit(
             a mapping like `id2label`. The labels may be these, or the columns' numbers.
         columns: A table's own names for `y_true`, `id` and `step`.
 
-    >>> labels = [0] * 360 + [1] * 440
-    >>> round(audit(labels, [[0.9, 0.1]] * 400 + [[0.1, 0.9]] * 400).rate, 3)
-    0.05
+    Examples:
+        >>> from infocurve import audit
+        >>> labels = [0] * 360 + [1] * 440
+        >>> round(audit(labels, [[0.9, 0.1]] * 400 + [[0.1, 0.9]] * 400).rate, 3)
+        0.05
     """
     names = None if classes is None else class_list(classes)
     if probabilities is not None:

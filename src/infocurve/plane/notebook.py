@@ -63,10 +63,13 @@ def trajectory(
     Raises:
         InputError: The log cannot be used. The message names the cause and the cure.
 
-    >>> log = pd.DataFrame({"y_true": ["cat", "dog"] * 20, "y_pred": ["cat", "dog", "dog", "dog"] * 10})
-    >>> trajectory(log)[["error", "h_pred", "h_pred_given_label"]].round(3)
-       error  h_pred  h_pred_given_label
-    0   0.25   0.562               0.347
+    Examples:
+        >>> import pandas as pd
+        >>> from infocurve import trajectory
+        >>> log = pd.DataFrame({"y_true": ["cat", "dog"] * 20, "y_pred": ["cat", "dog", "dog", "dog"] * 10})
+        >>> trajectory(log)[["error", "h_pred", "h_pred_given_label"]].round(3)
+           error  h_pred  h_pred_given_label
+        0   0.25   0.562               0.347
     """
     return trajectory_table(
         trace(logs, Conventions(columns or {}, ignore, pred_offset, as_written), estimator, intervals)

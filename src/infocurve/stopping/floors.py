@@ -8,8 +8,10 @@ from scipy.special import entr
 def regression_floor(sigma: ArrayLike) -> NDArray[np.float64]:
     """Return σ², the mean squared error of the true function under noise of standard deviation σ.
 
-    >>> regression_floor(0.5).item()
-    0.25
+    Examples:
+        >>> from infocurve.curvature import regression_floor
+        >>> regression_floor(0.5).item()
+        0.25
     """
     return np.square(np.asarray(sigma, dtype=np.float64))
 
@@ -17,8 +19,10 @@ def regression_floor(sigma: ArrayLike) -> NDArray[np.float64]:
 def classification_floor(noise: ArrayLike, classes: ArrayLike) -> NDArray[np.float64]:
     """Return h(p) + p ln(K − 1), the true labelling's cross-entropy under symmetric noise p, in nats.
 
-    >>> classification_floor(0.2, classes=10).round(4).item()
-    0.9398
+    Examples:
+        >>> from infocurve.curvature import classification_floor
+        >>> classification_floor(0.2, classes=10).round(4).item()
+        0.9398
     """
     noise = np.asarray(noise, dtype=np.float64)
     return entr(noise) + entr(1 - noise) + noise * np.log(np.asarray(classes) - 1)

@@ -40,9 +40,13 @@ class StoppingRule:
         noise: The share of wrong labels that was given, or that the run contradicts so far.
         losses: The loss at each step that was measured.
 
-    >>> rule = StoppingRule(nn.Linear(1, 1), (torch.zeros(4, 1), torch.full((4,), 9.0)), sigma=0.5)
-    >>> rule.should_stop(step=0), rule.outcome
-    (False, 'never fired')
+    Examples:
+        >>> import torch
+        >>> from torch import nn
+        >>> from infocurve.curvature import StoppingRule
+        >>> rule = StoppingRule(nn.Linear(1, 1), (torch.zeros(4, 1), torch.full((4,), 9.0)), sigma=0.5)
+        >>> rule.should_stop(step=0), rule.outcome
+        (False, 'never fired')
     """
 
     def __init__(

@@ -49,9 +49,12 @@ def judge(
     Raises:
         InputError: The log cannot be used, or has no held-out predictions.
 
-    >>> log = pd.DataFrame({"run": [1, 1, 2, 2] * 20, "y_true": [0, 1] * 40, "y_pred": [0, 1] * 40})
-    >>> judge(log).query("claim == 'P6' and role == 'primary'").note.item()
-    'A verdict needs 5 runs, and this has 2.'
+    Examples:
+        >>> import pandas as pd
+        >>> from infocurve import judge
+        >>> log = pd.DataFrame({"run": [1, 1, 2, 2] * 20, "y_true": [0, 1] * 40, "y_pred": [0, 1] * 40})
+        >>> judge(log).query("claim == 'P6' and role == 'primary'").note.item()
+        'A verdict needs 5 runs, and this has 2.'
     """
     conventions = Conventions(columns or {}, ignore, pred_offset, as_written)
     return judge_traces(trace(logs, conventions, estimator, intervals=False), estimator)

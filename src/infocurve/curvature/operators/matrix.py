@@ -297,9 +297,13 @@ def operator(
     (parameters,) or (parameters, columns), and makes one pass over the data. `to_scipy()` gives a
     `LinearOperator`. The matrix belongs to the present weights, so make another after a step.
 
-    >>> data = torch.tensor([[3.0, 0.0], [0.0, 1.0]]), torch.zeros(2, 1)
-    >>> operator(nn.Linear(2, 1, bias=False), nn.MSELoss(), data) @ torch.ones(2)
-    tensor([9., 1.])
+    Examples:
+        >>> import torch
+        >>> from torch import nn
+        >>> from infocurve.curvature import operator
+        >>> data = torch.tensor([[3.0, 0.0], [0.0, 1.0]]), torch.zeros(2, 1)
+        >>> operator(nn.Linear(2, 1, bias=False), nn.MSELoss(), data) @ torch.ones(2)
+        tensor([9., 1.])
     """
     settings: dict[str, Any] = {
         "preconditioner": preconditioner,
