@@ -139,6 +139,34 @@ def test_the_manual_shows_the_stored_verdicts(kept, name):
     assert emptied != refilled(emptied, kept) == page
 
 
+def briefs(tables):
+    table = refilled("<!-- results briefs -->\n<!-- end -->", tables).splitlines()[3:-1]
+    return [cells(line) for line in table]
+
+
+def test_each_of_the_readmes_findings_has_one_number_which_the_article_has_too(kept):
+    found = findings(kept["claims"], kept["experiments"])
+    for (*words, _), paragraph in zip(briefs(kept), found, strict=True):
+        (number,) = re.findall(r"\d[\d.]*\d%?", " ".join(words))
+        assert f" {number} " in paragraph.text
+
+
+@pytest.mark.parametrize(
+    ("verdict", "said"), [("reproduced", "Yes"), ("not reproduced", "No"), ("inconclusive", "Undecided")]
+)
+def test_the_readme_says_whether_each_claim_held(kept, verdict, said):
+    rows = briefs(kept | {"claims": kept["claims"].assign(verdict=verdict)})
+    assert [row[2].split("**")[1] for row in rows] == [f"{said}."] * 6
+
+
+def test_the_articles_figures_have_distinct_names_and_every_finding_links_to_one():
+    page = (ROOT / "docs/results.md").read_text(encoding="utf-8")
+    names = re.findall(r"^!\[([^:]+):", page, re.MULTILINE)
+    assert len(set(names)) == page.count("![")
+    linked = [re.findall(r"\[([^]]+)\]\(#", item) for item in re.findall(r"^\d\. .*", page, re.MULTILINE)]
+    assert len(linked) == 6 and all(own and set(own) <= set(names) for own in linked)
+
+
 def test_caveats_are_kept_as_text(lines):
     assert any(line.endswith("&#60;script>alert('猫')&#60;/script> &#124; &#36;x_1&#36;") for line in lines)
 

@@ -15,11 +15,17 @@ from typing import Any
 
 import pandas as pd
 
-from infocurve.report.markdown import as_table, blocks, evidence
+from infocurve.report.findings import FULL_SIZE, Paragraph, findings, undecided
+from infocurve.report.markdown import as_item, as_table, blocks, evidence
+from infocurve.report.titles import short_title, title
 from infocurve.storage.atomic import write_text
+from infocurve.studies.catalogue import CLAIMS
+from infocurve.studies.figures import FIGURES
 from infocurve.studies.results import read_by_name
+from infocurve.studies.verdicts import NOT_REPRODUCED, REPRODUCED
 
-PAGES = Path("README.md"), Path("docs/results.md")
+_ARTICLE = Path("docs/results.md")
+PAGES = Path("README.md"), _ARTICLE
 _REPORT, _DRAWN, _PICTURES = Path("published/report"), Path("results/published/figures"), Path("docs/figures")
 _PLACE = re.compile(r"(<!-- results (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 # The rows of claims.parquet that stand beside the article's figures.
@@ -28,15 +34,61 @@ _STATISTICS = {
     "sharp": "claim == 'C2' and role == 'secondary' or reading.str.startswith('centred') and decides",
     "width": "claim == 'C6' and role == 'secondary'",
 }
+# The figures that the article shows.
+_SHOWN = (*(plot.name for plot in FIGURES), "sharp_direction", "model_entropy")
+_CLAIMS = {claim.name: claim for claim in CLAIMS}
+_HELD = {REPRODUCED: "Yes", NOT_REPRODUCED: "No"}
 
 
 def refilled(page: str, tables: Mapping[str, pd.DataFrame]) -> str:
     """Return the page with each `<!-- results name -->` … `<!-- end -->` filled from the report's tables."""
+    found = findings(tables["claims"], tables["experiments"])
     made = blocks(tables) | {
+        "findings": "\n\n".join(
+            f"{as_item(place, each)} See {_links_to_figures(each)}." for place, each in enumerate(found, 1)
+        ),
+        "briefs": _briefs(found),
+        "open": _open_claims(tables["claims"]),
+        **{name: _figure(name) for name in _SHOWN},
         "accuracies": _accuracies(pd.concat([tables["plane_table1"], tables["plane_table2"]])),
         **{name: _statistics(tables["claims"].query(rows)) for name, rows in _STATISTICS.items()},
     }
     return _PLACE.sub(lambda place: f"{place[1]}{made[place[2]]}\n{place[3]}", page)
+
+
+def _figure(name: str) -> str:
+    """Return a picture under its title, with an anchor for the links to it."""
+    return f'<a id="{name}"></a>**{title(name)}**\n\n![{title(name)}](figures/{name}.png)'
+
+
+def _link(figure: str, page: str = "") -> str:
+    return f"[{short_title(figure)}]({page}#{figure})"
+
+
+def _links_to_figures(finding: Paragraph) -> str:
+    """Return a link to each of the article's figures that shows one of the finding's claims."""
+    claims = [_CLAIMS[name] for name in finding.claims]
+    figures = dict.fromkeys(name for claim in claims for name in (claim.figure, claim.companion))
+    return "; ".join(_link(name) for name in figures if name in _SHOWN)
+
+
+def _briefs(found: list[Paragraph]) -> str:
+    """Return the README's table: for each finding a claim, a number, the verdict and a link to the figure."""
+    lines = ["| The claim | What we measure | Did it hold? | Figure |", "|---|---|---|---|"]
+    for finding in found:
+        brief = finding.brief
+        held = f"**{_HELD.get(brief.verdict, 'Undecided')}.** {brief.reservation}".strip()
+        if finding.basis != FULL_SIZE:
+            held += f" *({finding.basis}.)*"
+        link = _link(_CLAIMS[brief.claim].figure, _ARTICLE.as_posix())
+        lines.append(f"| {brief.statement} | {brief.measured} | {held} | {link} |")
+    return "\n".join(lines)
+
+
+def _open_claims(claims: pd.DataFrame) -> str:
+    """Return a list of the undecided claims, without their numbers or the reasons."""
+    statements = [numbered.rpartition(" (")[0] for numbered in undecided(claims)]
+    return "\n".join(f"- {statement}." for statement in statements) or "Every claim is decided."
 
 
 def _statistics(rows: pd.DataFrame) -> str:

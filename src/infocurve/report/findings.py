@@ -17,11 +17,23 @@ FULL_SIZE = "From the published scale"
 
 
 @dataclass(frozen=True)
+class Brief:
+    """A finding at its shortest: one claim in plain words, one number, and whether the claim held."""
+
+    claim: str
+    statement: str
+    measured: str
+    verdict: str
+    reservation: str  # what a reader of the verdict alone would get wrong, or empty
+
+
+@dataclass(frozen=True)
 class Paragraph:
     headline: str
     text: str
     basis: str  # whether the runs behind it are the published scale's, or how they fall short
     claims: list[str]
+    brief: Brief
 
 
 @dataclass
@@ -49,6 +61,10 @@ class _Rows:
         self.used += self.primary(claim).itertuples()
         return _outcome(self.used[-1])
 
+    def brief(self, claim: str, statement: str, measured: str, reservation: str = "") -> Brief:
+        """Return a claim in brief, with its own verdict."""
+        return Brief(claim, statement, measured, self.primary(claim).verdict.iloc[0], reservation)
+
     def says(self, *claims: str, yes: str, no: str, whether: str) -> str:
         """Choose by the claims' worst verdict. `whether` finishes the sentence for one that is undecided."""
         worst = min(self.primary(*claims).verdict, key=WORST_FIRST.index)
@@ -64,11 +80,13 @@ def findings(claims: pd.DataFrame, experiments: pd.DataFrame) -> list[Paragraph]
     paragraphs = []
     for subject in _shape, _path, _endings, _stopping, _sharpness, _width:
         rows = _Rows(claims)
-        if sentences := list(subject(rows)):
+        if parts := list(subject(rows)):
+            headline, *sentences = (part for part in parts if isinstance(part, str))
+            (brief,) = (part for part in parts if isinstance(part, Brief))
             names = list(dict.fromkeys(row.claim for row in rows.used))
             deciding = claims[claims.claim.isin(names) & claims.role.isin(["primary", "required"])]
             basis = _basis(pd.concat([deciding, claims.loc[[row.Index for row in rows.used]]]), experiments)
-            paragraphs.append(Paragraph(sentences[0], " ".join(sentences[1:]), basis, names))
+            paragraphs.append(Paragraph(headline, " ".join(sentences), basis, names, brief))
     return paragraphs
 
 
@@ -132,7 +150,7 @@ def _noise(row: Any) -> str:
     return f"with {float(row.case.rpartition('= ')[2]):.0%} wrong labels"
 
 
-def _shape(rows: _Rows) -> Iterator[str]:
+def _shape(rows: _Rows) -> Iterator[str | Brief]:
     if not (peak := rows("P2", "Peak of the mean H(ŷ|y) by stage", case="= 0")):
         return
     yield rows.says(
@@ -145,8 +163,16 @@ def _shape(rows: _Rows) -> Iterator[str]:
         "On three spirals with clean labels, their entropy within a class peaks"
         f" {_amount(peak, unit=' nats')} above its first and last values."
     )
-    if (glorot := rows("P2", variant="Glorot init")) and glorot.verdict == NOT_REPRODUCED:
+    glorot = rows("P2", variant="Glorot init")
+    fails_with_glorot = glorot and glorot.verdict == NOT_REPRODUCED
+    if fails_with_glorot:
         yield "That fails with Glorot's initialisation in place of PyTorch's."
+    yield rows.brief(
+        "P2",
+        "While a network learns, its predictions first scatter and then gather.",
+        f"On clean spirals, the scatter peaks {peak.value:.2f} nats above its first and last values.",
+        "With Glorot's initialisation it fails." if fails_with_glorot else "",
+    )
     mean = rows("P7", "Largest rise of the mean")
     if mean and (own := rows("P7", "Largest rise of a single", case=mean.case)):
         yield (
@@ -156,7 +182,7 @@ def _shape(rows: _Rows) -> Iterator[str]:
         )
 
 
-def _path(rows: _Rows) -> Iterator[str]:
+def _path(rows: _Rows) -> Iterator[str | Brief]:
     line, chain = (
         rows("P3", "Largest distance of a run to the nearest", case="= 0"),
         rows("P4", "Largest", case="= 0"),
@@ -174,9 +200,14 @@ def _path(rows: _Rows) -> Iterator[str]:
         f" right. It strays from that line by {_percent(line)} of the test examples. The paper's model, the"
         f" α-chain, misses the entropy by up to {_percent(chain)} of its range."
     )
+    yield rows.brief(
+        "P3",
+        "Learning takes a straight path, from always naming one class to always being right.",
+        f"It strays from that path by {line.value:.0%} of the test examples.",
+    )
 
 
-def _endings(rows: _Rows) -> Iterator[str]:
+def _endings(rows: _Rows) -> Iterator[str | Brief]:
     over, under = rows("P9", "Largest Fano gap"), rows("P8", "Rank correlation")
     if not (over and under):
         return
@@ -193,6 +224,11 @@ def _endings(rows: _Rows) -> Iterator[str]:
         " (Fano's bound), beyond sampling noise. On clean labels, a weight penalty that causes underfitting"
         f" has a rank correlation of {_amount(under)} with the distance from that bound."
     )
+    yield rows.brief(
+        "P9",
+        "A network that memorises random wrong labels spreads its errors evenly over the classes.",
+        f"It stays within {over.value:.3f} nats of even errors, beyond sampling noise.",
+    )
     if converged := rows("P6", "Share of runs that converge"):
         yield (
             f"The claim that training ends on the bound {rows.outcome('P6')} when every run and noise level"
@@ -201,7 +237,7 @@ def _endings(rows: _Rows) -> Iterator[str]:
         )
 
 
-def _stopping(rows: _Rows) -> Iterator[str]:
+def _stopping(rows: _Rows) -> Iterator[str | Brief]:
     near, gain = rows("C1", "Share of crossings within"), rows("C1", "Mean relative excess")
     if not (near and gain):
         return
@@ -214,6 +250,12 @@ def _stopping(rows: _Rows) -> Iterator[str]:
         f" It stops within 20% of the best step in {_percent(near)} of runs. Its test error averages"
         f" {_percent(cost or gain, 1)} above the least, against {gain.control:.1%} at the best fixed step."
     )
+    yield rows.brief(
+        "C1",
+        "The best step to stop at is when a network fits its noisy data as well as the true function does.",
+        f"That is close to the best step in {near.value:.0%} of runs.",
+        f"It {beats} a fixed step.",
+    )
     ridge, constant = (
         rows("C1", f"Share of crossings that lose to {rule}") for rule in (crossing.RIDGE, crossing.CONSTANT)
     )
@@ -224,7 +266,7 @@ def _stopping(rows: _Rows) -> Iterator[str]:
         )
 
 
-def _sharpness(rows: _Rows) -> Iterator[str]:
+def _sharpness(rows: _Rows) -> Iterator[str | Brief]:
     moved, alike = rows("C2", "Absolute relative change of λ₁, at"), rows("C2", sharp_direction.ALIKE)
     centred = rows("C2", "Absolute relative change of λ₁, at", crossing.CENTRED.name)
     if not (moved and alike and centred):
@@ -242,6 +284,12 @@ def _sharpness(rows: _Rows) -> Iterator[str]:
         f" first moves it by {_percent(moved, 2)}. With that shift removed, the sharpest moves by"
         f" {_percent(centred)}."
     )
+    yield rows.brief(
+        "C2",
+        "Noise in the targets leaves the loss's sharpest curvature alone.",
+        f"Adding noise at first moves it by {moved.value:.2%}.",
+        "That is no sign that it carries the signal." if explained else "",
+    )
     if lower := rows("C3", "Relative change of λ₂…λ₅, at"):
         yield (
             f"The claim that the next four curvatures fall {rows.outcome('C3')}: at first they change by"
@@ -251,7 +299,7 @@ def _sharpness(rows: _Rows) -> Iterator[str]:
         yield f"If curvatures are ranked ignoring their sign, it {_outcome(ordered)}."
 
 
-def _width(rows: _Rows) -> Iterator[str]:
+def _width(rows: _Rows) -> Iterator[str | Brief]:
     every, sharp = (
         rows("C6", "Rank correlation within", variant) for variant in ("", "the 50 sharpest directions alone")
     )
@@ -269,6 +317,12 @@ def _width(rows: _Rows) -> Iterator[str]:
     yield (
         "A basin is wide where the loss curves little. Width and fit have a rank correlation of"
         f" {_amount(every)} over all directions, and of {_amount(sharp)} over the 50 sharpest."
+    )
+    yield rows.brief(
+        "C6",
+        "As a network fits its noisy data, the loss's basin widens.",
+        f"Width and fit have a rank correlation of {every.value:.2f}.",
+        "It widens mostly along its flat directions." if mostly else "",
     )
     if len(rows.primary("C5")):
         yield f"The claim that the widest point is overfitted {rows.outcome('C5')}."

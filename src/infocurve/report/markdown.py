@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from infocurve.report.findings import FULL_SIZE, findings, undecided
+from infocurve.report.findings import FULL_SIZE, Paragraph, findings, undecided
 from infocurve.report.summaries import SIGNS, Summary, reading_grids, summaries
 from infocurve.report.tables import MISSING, against_rivals, interval, number, scoreboard, under_wrong_noise
 from infocurve.studies.noise.paper_table import markdown as _text
@@ -44,8 +44,7 @@ def blocks(tables: Mapping[str, pd.DataFrame]) -> dict[str, str]:
     ]
     parts = {
         "findings": [
-            f"{place}. **{_text(each.headline)}** {_text(each.text)}"
-            + f" *({_text(each.basis)}.)*" * (each.basis != FULL_SIZE)
+            as_item(place, each)
             for place, each in enumerate(findings(tables["claims"], tables["experiments"]), 1)
         ],
         "undecided": [
@@ -73,6 +72,12 @@ def blocks(tables: Mapping[str, pd.DataFrame]) -> dict[str, str]:
         ],
     }
     return {name: "\n\n".join(filter(None, paragraphs)) for name, paragraphs in parts.items()}
+
+
+def as_item(place: int, finding: Paragraph) -> str:
+    """Return a finding as an item of a numbered list, with what its runs lack of the published scale."""
+    item = f"{place}. **{_text(finding.headline)}** {_text(finding.text)}"
+    return item if finding.basis == FULL_SIZE else f"{item} *({_text(finding.basis)}.)*"
 
 
 def _verdict(summary: Summary) -> dict[str, str]:

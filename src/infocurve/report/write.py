@@ -23,6 +23,7 @@ from infocurve.report.tables import (
     scoreboard,
     under_wrong_noise,
 )
+from infocurve.report.titles import title
 from infocurve.storage.atomic import write_text
 from infocurve.storage.parquet import open_table, provenance_of
 from infocurve.studies.calibration import LEAST_POWER, MOST_FALSE_ALARMS
@@ -43,7 +44,7 @@ def write_report(
     write_text(markdown(tables), markdown_path)
 
 
-CAPTIONS = {plot.name: f"{plot.name}: {plot.caption}" for plot in (*FIGURES, *REPORT_FIGURES)} | {
+CAPTIONS = {plot.name: title(plot.name) for plot in (*FIGURES, *REPORT_FIGURES)} | {
     "stopping": "The stopping rule: against its alternatives, under a wrong noise level, and on the plane"
 }
 TABLES = {
@@ -80,7 +81,7 @@ def page(
         scoreboard=scoreboard(tables["stopping"]),
         against_rivals=against_rivals(tables["stopping"]),
         under_wrong_noise=under_wrong_noise(tables["stopping"]),
-        paper_tables={title: tables[name] for name, title in TABLES.items()},
+        paper_tables={heading: tables[name] for name, heading in TABLES.items()},
         attrition=tables["attrition"].groupby("study", sort=False),
         shrunk=shrunk,
         scale=config["scale"],
