@@ -1,16 +1,15 @@
 """An experiment's `measure:`, which names the functions that are applied to its kept weights."""
 
-import re
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_validator
 
-from infocurve.settings.base import Arguments, Config
+from infocurve.settings.base import REFERENCE, Arguments, Named
 
 BUILT_IN = ("weight_norm", "gradient_norm", "output_offset", "output_spread")
 
 
-class Measure(Config):
+class Measure(Named):
     """A name alone, or `{kind: name, args: {…}}`."""
 
     kind: str
@@ -20,22 +19,12 @@ class Measure(Config):
     name: Annotated[str, Field(min_length=1)] | None = None
     """Its name in the table. The default is the function's."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _a_name_is_enough(cls, given: Any) -> Any:
-        return {"kind": given} if isinstance(given, str) else given
-
     @field_validator("kind")
     @classmethod
     def _is_known(cls, kind: str) -> str:
-        if kind not in BUILT_IN and not re.fullmatch(r"\w+(\.\w+)*:\w+", kind):
+        if kind not in BUILT_IN and not REFERENCE.fullmatch(kind):
             raise ValueError(f"{kind} is not module:function, nor one of {', '.join(BUILT_IN)}")
         return kind
-
-    @property
-    def is_own(self) -> bool:
-        """Whether it is a user's."""
-        return ":" in self.kind
 
     @property
     def label(self) -> str:

@@ -175,7 +175,10 @@ def _as_in_training(cells: pd.Series, column: Number | Category, where: str) -> 
 def _measurements(column: pd.Series, decimal: str | None, path: Path) -> NDArray[np.float64]:
     numbers = as_numbers(column.to_frame(), str(path), decimal)[column.name]
     if (is_odd := ~np.isfinite(numbers)).any():
-        raise InputError(f"{path}: the label {column.name!r} is no finite number in {first_row(is_odd)}.")
+        raise InputError(
+            f"{path}: the label {column.name!r} holds {str(column[is_odd].iloc[0])!r} in {first_row(is_odd)}."
+            " A regression needs a finite number there, saved like -1234.5 and without units."
+        )
     return numbers.to_numpy(np.float64)
 
 

@@ -13,8 +13,10 @@ from pydantic import (
     Field,
     FilePath,
     JsonValue,
+    model_validator,
 )
 
+REFERENCE = re.compile(r"^\w+(\.\w+)*:\w+$")  # a user's own module:function
 _EXPONENT = re.compile(r"[+-]?\d+(\.\d*)?[eE][+-]?\d+")
 
 
@@ -27,6 +29,22 @@ class Config(BaseModel):
         coerce_numbers_to_str=True,
         defer_build=True,  # a job uses few of them
     )
+
+
+class Named(Config):
+    """A name alone, or `{kind: name, args: {…}}`."""
+
+    kind: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_name_is_enough(cls, given: Any) -> Any:
+        return {"kind": given} if isinstance(given, str) else given
+
+    @property
+    def is_own(self) -> bool:
+        """Whether it is a user's."""
+        return ":" in self.kind
 
 
 def _at_home(path: Any) -> Any:
@@ -54,5 +72,5 @@ File = Annotated[FilePath, AT_HOME]
 Share = Annotated[float, Field(ge=0, lt=1)]
 HeldOut = Annotated[float, Field(gt=0, lt=1)]
 # A user's own `module:function`, and the keyword arguments for it.
-Reference = Annotated[str, Field(pattern=r"^\w+(\.\w+)*:\w+$")]
+Reference = Annotated[str, Field(pattern=REFERENCE.pattern)]
 Arguments = Annotated[dict[str, JsonValue], AfterValidator(_with_numbers)]

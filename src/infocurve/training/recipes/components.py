@@ -4,22 +4,21 @@ The planner imports this module, so torch waits until one is built.
 """
 
 import inspect
-import re
 from collections.abc import Callable
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from pydantic import field_validator, model_validator
+from pydantic import field_validator
 
 from infocurve import InputError
-from infocurve.settings.base import Arguments, Config
+from infocurve.settings.base import REFERENCE, Arguments, Named
 from infocurve.settings.user_code import require_torchvision, resolve
 
 if TYPE_CHECKING:
     from torch import optim
 
 
-class Component(Config):
+class Component(Named):
     """A name alone, or `{kind: name, args: {…}}`."""
 
     key: ClassVar[str]  # in `training`
@@ -32,24 +31,15 @@ class Component(Config):
     """Its keyword arguments. Inner `schedulers` and `transforms` are written like outer ones, and
     `lr_lambda` as `module:function`."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _a_name_is_enough(cls, given: Any) -> Any:
-        return {"kind": given} if isinstance(given, str) else given
-
     @field_validator("kind")
     @classmethod
     def _as_pytorch_spells_it(cls, kind: str) -> str:
-        if re.fullmatch(r"\w+(\.\w+)*:\w+", kind) or not cls.names:
+        if REFERENCE.fullmatch(kind) or not cls.names:
             return kind
         spelling = {name.lower(): name for name in cls.names.split()}
         if kind.lower() not in spelling:
             raise ValueError(f"{kind} is not module:function, nor one of {', '.join(spelling.values())}")
         return spelling[kind.lower()]
-
-    @property
-    def is_own(self) -> bool:
-        return ":" in self.kind
 
     def find(self, library: Any) -> Callable[..., Any]:
         if self.is_own:
