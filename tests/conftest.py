@@ -34,5 +34,6 @@ def user_code_is_forgotten(monkeypatch):
             if "." not in name and not hasattr(sys.modules.get(name), "__path__"):
                 sys.modules.pop(name, None)
         user_code.SOURCES.clear()
+        user_code.SYNTAX.clear()
         user_code.SOURCE_FILES.clear()
         user_code.IMPORT_LISTENERS.clear()

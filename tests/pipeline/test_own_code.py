@@ -94,6 +94,19 @@ def test_a_file_that_is_used_late_retrains_when_it_changes_and_comes_back_when_t
     assert seen[0][2] == seen[2][2] != seen[1][2] and not any(each[3] for each in seen)
 
 
+def test_a_function_beside_the_loss_retrains_only_if_something_uses_it():
+    Job(late_loss("pass")).run()
+    assert Job(late_loss("pass") + "\n    def rank(model): return 1").why_stale() == ""
+
+    Path("helper.py").write_text("from mine import weight")
+    losses = []
+    for value in 1, 5:
+        job = Job(late_loss("import helper; w = helper.weight()") + f"\n    def weight(): return {value}")
+        assert job.run() == "Finished"
+        losses.append(job.losses())
+    assert losses[0] != losses[1]
+
+
 def test_a_checkpoint_is_not_continued_after_a_late_helper_has_changed():
     job = Job(late_loss("import helper; w = helper.W"))
     Path("helper.py").write_text("import os, signal; W = 1; os.kill(os.getpid(), signal.SIGTERM)")

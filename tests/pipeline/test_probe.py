@@ -28,7 +28,7 @@ CHANGING = {
     "parquet": "def build(): import pandas; return Scaled(pandas.read_parquet('side.parquet').v[0])",
     "database": "def build(): return Scaled(max(sqlite3.connect('side.db').execute('select v from t'))[0])",
     "newest_file": "def build(): return Scaled(len(glob.glob('*.txt')))",
-    "sibling": "def build(): import helper; return nn.Linear(2, 3)",
+    "sibling": "def build(): from helper import LATER; return nn.Linear(2, 3)",
     "frozen": "def build(): net = nn.Linear(2, 3); net.bias.requires_grad_(number() > 1); return net",
     "dropout": "def build(): return nn.Sequential(nn.Linear(2, 3), nn.Dropout(number() / 1e3))",
     "read_in_forward": """class Net(nn.Linear):
@@ -79,7 +79,7 @@ def test_a_digest_changes_with_what_is_built_and_with_nothing_else(tmp_path, mon
         with sqlite3.connect("side.db") as database:
             database.execute("create table if not exists t (v)").execute("insert into t values (?)", [number])
         Path(f"{number}.txt").touch()
-        Path("helper.py").write_text(f"UNUSED = {number}")
+        Path("helper.py").write_text(f"LATER = {number}")
         os.utime("helper.py", (0, 0))
         Path("commented.py").write_text(f"# {number}\n{HEAD}{STEADY['commented']}")
         names = [*CHANGING, *STEADY]

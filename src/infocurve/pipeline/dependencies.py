@@ -70,8 +70,11 @@ class Dependencies:
         if file in self._sources:
             if content_digest(Path(file)) != self._sources[file]:
                 raise Changed(file)
-        elif file in user_code.SOURCE_FILES or self._is_users(file):
+        elif (file in user_code.SOURCE_FILES or self._is_users(file)) and Path(file).is_file():
             self._note(file)
+            # Code that the trial never saw may use any part of the modules that it did see.
+            for source in self._sources.keys() - self._stamps.keys():
+                self._append(source, self._sources[source], stamp=())
 
     def _opened(self, file: str, flags: int) -> None:
         if flags & (os.O_WRONLY | os.O_RDWR):

@@ -28,6 +28,7 @@ from infocurve.pipeline.jobs import ExtractMeasurements, Files, Job, TrainClassi
 from infocurve.pipeline.one_thread import ONE_THREAD
 from infocurve.settings import user_code
 from infocurve.settings.base import Config
+from infocurve.settings.used_code import digests_of_used_code
 from infocurve.storage.digests import content_digest, digest
 from infocurve.training.recipes.losses import OwnLoss
 from infocurve.training.recipes.recipe import Recipe, RegressionRecipe
@@ -47,7 +48,7 @@ class Observation(Config):
 @dataclass(frozen=True)
 class _Build:
     facts: dict[str, str]
-    modules: dict[str, str]  # a digest of each one's source
+    modules: dict[str, str]  # a digest of what the job may use of each
     sources: dict[str, str]
     network: Network | None
 
@@ -115,7 +116,13 @@ class Probe(Config):
                 f"{place.filename}, line {place.lineno}: {type(error).__name__}: {error}"
             ) from error
         sources = {file: str(content_digest(Path(file))) for file in user_code.SOURCE_FILES}
-        return _Build(facts, user_code.SOURCES, sources, network)
+        used = digests_of_used_code(user_code.SYNTAX, self._names(facts))
+        return _Build(facts, user_code.SOURCES | used, sources, network)
+
+    def _names(self, facts: dict[str, str]) -> list[str]:
+        """Return the words in the settings' values, and the names of the functions that the build holds."""
+        in_settings = re.findall(r'\w+(?!\w*":)', self.model_dump_json(exclude={"data"}))
+        return in_settings + re.findall(r"(\w+)#\d", " ".join(facts.values()))
 
     def _build(self) -> tuple[dict[str, str], Network | None]:
         import torch

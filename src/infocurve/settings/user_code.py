@@ -21,6 +21,7 @@ from infocurve.storage.digests import digest, file_digest, syntax_digest
 
 # A digest of each of the user's modules that this process has imported, by its import name.
 SOURCES: dict[str, str] = {}
+SYNTAX: dict[str, ast.Module] = {}  # of those that are in Python
 SOURCE_FILES: set[str] = set()  # those modules' files
 IMPORT_LISTENERS: WeakSet[Any] = WeakSet()  # each one's `imported` is called with each such module
 _own_packages: set[str] = set()
@@ -145,7 +146,7 @@ class _Loader(SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType:
         """Compile the source anew: `__pycache__` goes by a file's size and time, which an edit can keep."""
         tree = ast.parse(self.get_data(self.path), self.path)
-        SOURCES[fullname] = syntax_digest(tree)
+        SOURCES[fullname], SYNTAX[fullname] = syntax_digest(tree), tree
         code = compile(tree, self.path, "exec", dont_inherit=True)
         _name_the_functions(code, fullname)
         return code
