@@ -12,6 +12,7 @@ from infocurve.pipeline.location import usable_processors
 from infocurve.pipeline.plan import Plan, templates
 from infocurve.pipeline.requests import Requests
 from infocurve.pipeline.spec import JobSpec
+from infocurve.report.titles import short_title
 from infocurve.studies import figures
 from infocurve.studies.plane.tables import TABLES
 
@@ -235,3 +236,22 @@ def noise_study_inputs(wildcards):
         "tables": sweep_tables(sweep, "trajectories", "confusions", "transitions"),
         "comparison": RESULTS / "experiments" / sweep / "comparison.png",
     }
+
+
+def judged_tables(name):
+    """Return the aggregated tables of one experiment or sweep."""
+    members, folder = plan.members(f"experiments/{name}/"), RESULTS / "experiments" / name
+    tables = ["experiments"]
+    if any(member in plan.classifiers for member in members):
+        tables += ["plane/trajectories", "plane/confusions", "plane/transitions"]
+    if any(member not in plan.classifiers for member in members):
+        tables += ["curvature/steps", "curvature/runs", "curvature/eigenvalues", "curvature/entropies"]
+    return [folder / f"{table}.parquet" for table in tables]
+
+
+def judged_figures(name):
+    """Return the figures for the page of one experiment or sweep."""
+    members = plan.members(f"experiments/{name}/")
+    if len(members) > 1:
+        return [RESULTS / "experiments" / name / "comparison.png"]
+    return [RESULTS / "experiments" / member / "figure.png" for member in members]

@@ -1,22 +1,3 @@
-def judged_tables(name):
-    """Return the aggregated tables of one experiment or sweep."""
-    members, folder = plan.members(f"experiments/{name}/"), RESULTS / "experiments" / name
-    tables = ["experiments"]
-    if any(member in plan.classifiers for member in members):
-        tables += ["plane/trajectories", "plane/confusions", "plane/transitions"]
-    if any(member not in plan.classifiers for member in members):
-        tables += ["curvature/steps", "curvature/runs", "curvature/eigenvalues", "curvature/entropies"]
-    return [folder / f"{table}.parquet" for table in tables]
-
-
-def judged_figures(name):
-    """Return the figures for the page of one experiment or sweep."""
-    members = plan.members(f"experiments/{name}/")
-    if len(members) > 1:
-        return [RESULTS / "experiments" / name / "comparison.png"]
-    return [RESULTS / "experiments" / member / "figure.png" for member in members]
-
-
 rule judge_experiment:
     """Ask the papers' claims of one experiment or sweep, and put the findings into words."""
     input:
