@@ -172,7 +172,7 @@ def test_the_figure_has_a_line_for_each_member_and_noise_with_students_interval(
         for name in ("a", "b")
         for kind in ("pair", "symmetric")
         for step in (0, 5)
-        for run, value in enumerate([*values, np.inf])
+        for run, value in enumerate([*values, np.nan if step else 1e30])
     )
     curves = mean_curves(Aggregates({"measurements": rows}, 0.5))
     expected = stats.t.interval(0.95, 3, values.mean(), stats.sem(values))
@@ -194,3 +194,7 @@ def test_a_recorder_logs_numbers_beside_its_predictions_and_never_mixes_two_trai
     assert found.groupby("step")["value"].agg(list).to_dict() == {0: [0, 0.5], 1: [1, 1.5]}
     assert infocurve.trajectory(tmp_path / "log")["error"].eq(0).all()
     assert "name" not in pd.read_parquet(tmp_path / "log")
+
+    with infocurve.Recorder(tmp_path / "log", run="a") as recorder:  # a second pass, for another number
+        recorder.measure(0, norm=7)
+    assert pd.read_parquet(tmp_path / "log/_measurements")["value"].tolist() == [0, 0.5, 1, 1.5, 7]

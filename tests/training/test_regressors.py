@@ -136,6 +136,22 @@ def test_the_curvature_of_a_linear_fit_is_that_of_its_inputs(tmp_path, table, sc
     np.testing.assert_allclose(found, [expected] * 3, rtol=1e-3)  # the first step, the stop and the last
 
 
+def test_a_measurement_gets_the_model_with_the_shape_that_its_author_gave_it(tmp_path, table, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.py").write_text(
+        "from torch import nn\n"
+        "def net(): return nn.Sequential(nn.Linear(10, 1), nn.Flatten(0))\n"
+        "def error(model, inputs, labels): return (model(inputs) - labels).square().mean()"
+    )
+    settings = {"model": {"kind": "mine:net"}, "measure": ["mine:error", "gradient_norm", "output_spread"]}
+    plan, inputs, losses = train(tmp_path, data=table, training=ADAM | {"validation": 0}, **settings)
+    plan.measurements(NAME, "1-1").run(inputs, Files({"table": [tmp_path / "found.parquet"]}), Runtime())
+    found = pd.read_parquet("found.parquet").query("name == 'error'").merge(losses, on="step")
+    in_the_labels_units = found["value"] * Dataset.load("data.npz").y_train.var()
+    np.testing.assert_allclose(in_the_labels_units, found["train_mse"], rtol=1e-4)
+    assert len(found) > 10
+
+
 def test_runs_that_diverge_are_marked_and_enter_no_mean(tmp_path, table, caplog):
     logs = []
     for run, rate in enumerate([0.01, 30]):

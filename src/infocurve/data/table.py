@@ -179,6 +179,8 @@ def _measurements(column: pd.Series, decimal: str | None, path: Path) -> NDArray
             f"{path}: the label {column.name!r} holds {str(column[is_odd].iloc[0])!r} in {first_row(is_odd)}."
             " A regression needs a finite number there, saved like -1234.5 and without units."
         )
+    if numbers.nunique() == 1:
+        raise InputError(f"{path}: the label {column.name!r} is the same in every row. Is it the right column?")
     return numbers.to_numpy(np.float64)
 
 

@@ -47,6 +47,12 @@ def _as_a_column(module: nn.Module, inputs: object, outputs: Tensor) -> Tensor:
     return outputs.reshape(-1, 1)
 
 
+def restore_output_shape(module: nn.Module) -> None:
+    """Let a built regression return what its own code does, which for training was made a column."""
+    for key in [key for key, hook in module._forward_hooks.items() if hook is _as_a_column]:
+        del module._forward_hooks[key]
+
+
 def load_snapshot(module: nn.Module, flat: Mapping[str, NDArray]) -> None:
     """Load a state dict as weights.parquet holds it, with each tensor flattened."""
     shapes = {name: like.shape for name, like in module.state_dict().items()}

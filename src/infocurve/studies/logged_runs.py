@@ -34,8 +34,8 @@ def judge(
     """Return the verdicts on the papers' claims for a log of several runs, as in `claims.parquet`.
 
     A verdict needs five runs, which the log's column `run` tells apart. Each log, held-out split and level of
-    noise is a `case` of its own. Without the column `y_clean`, the labels are taken to be right. A training
-    split shows whether wrong labels are memorised. The arguments are those of `trajectory`.
+    noise is a `case` of its own. Without the column `y_clean` or `noise`, the labels are taken to be right. A
+    training split shows whether wrong labels are memorised. The arguments are those of `trajectory`.
 
     | Column | Meaning |
     |---|---|

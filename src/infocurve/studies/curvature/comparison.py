@@ -123,13 +123,14 @@ def _grid(estimates: pd.DataFrame) -> Grid:
         str(method): [(cell, False) for cell in cells(own.set_index("measure"))]
         for method, own in estimates.groupby("method", sort=False)
     }
-    caption = f"Mean ± standard deviation over {estimates['runs'].max()} seeds. {_MEANING}"
+    caption = f"Mean ± standard deviation over up to {estimates['runs'].max()} seeds. {_MEANING}"
     return Grid(caption, columns, rows, "c")
 
 
 _MEANING = (
     "The excess error is how far the test error at the stop lies above the run's least. Only runs that stop"
-    " have one, and runs that diverged enter no mean."
+    " enter the means at the stop, and runs that diverged enter none."
+    " A student is tested on noiseless targets."
 )
 
 

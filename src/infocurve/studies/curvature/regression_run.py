@@ -19,6 +19,7 @@ from infocurve.plotting.style import (
 from infocurve.studies.aggregates import Aggregates, median_curve
 from infocurve.studies.curvature.runs import without_diverged
 
+_WIDEST_LINEAR_RANGE = 1000
 _SERIES = {
     "train_mse": ("training error", {"color": BLUE, "label": "network"}),
     "teacher_mse": ("training error", {"color": ORANGE, "label": "the noise's own error"}),
@@ -53,6 +54,7 @@ def draw_regression(table: pd.DataFrame) -> Figure:
     for name, curve in table.dropna(subset="value").groupby("series", sort=False):
         panel, style = _SERIES[str(name)]
         draw_band(panels[panel], curve["step"], curve, **style)
+    errors = table["value"][table["value"] > 0]
     for panel, axes in panels.items():
         if np.isfinite(first["crossing_step"]):
             axes.axvline(first["crossing_step"], color=RED, linestyle="--", linewidth=1, label="the stop")
@@ -60,7 +62,12 @@ def draw_regression(table: pd.DataFrame) -> Figure:
             first["test_min_step"], color=PURPLE, linestyle=":", linewidth=1.4, label="least test error"
         )
         axes.set_xscale("symlog", linthresh=1, linscale=0.3)
-        axes.set(xlabel="step", ylabel=f"{panel} (mean square)", xlim=(0, None), ylim=(0, None))
+        axes.set(xlabel="step", ylabel=f"{panel} (mean square)", xlim=(0, None))
+        if errors.max() > _WIDEST_LINEAR_RANGE * errors.min():
+            axes.set_yscale("log")
+        else:
+            axes.set_ylim(bottom=0)
+            axes.yaxis.set_major_formatter("{x:g}")  # a common factor would stand where the caveat does
     headline(panels["training error"], first["title"], first["caveat"])
     legend_above(figure)
     note = "The stop is where the training error first reaches the noise's own."

@@ -15,7 +15,7 @@ def weight_norm(model: nn.Module) -> Tensor:
 def gradient_norm(model: nn.Module, inputs: Tensor, labels: Tensor) -> Tensor:
     """Return the norm of the gradient of the mean cross-entropy, or of a regression's mean squared error."""
     for x, y in zip(inputs.split(_BATCH), labels.split(_BATCH), strict=True):
-        loss = mse_loss(model(x)[:, 0], y) if y.is_floating_point() else cross_entropy(model(x), y)
+        loss = mse_loss(model(x).flatten(), y) if y.is_floating_point() else cross_entropy(model(x), y)
         (loss * len(x) / len(inputs)).backward()
     gradients = [each.grad.to_dense() for each in model.parameters() if each.grad is not None]
     return torch.stack([gradient.norm() for gradient in gradients]).norm()
@@ -34,7 +34,7 @@ def output_spread(model: nn.Module, test_inputs: Tensor) -> Tensor:
 @torch.no_grad()
 def _logits(model: nn.Module, inputs: Tensor) -> Tensor:
     """Return the logits less their mean over the classes, which changes no prediction."""
-    logits = torch.cat([model(x) for x in inputs.split(_BATCH)]).double()
+    logits = torch.cat([model(x).reshape(len(x), -1) for x in inputs.split(_BATCH)]).double()
     return logits - logits.mean(dim=1, keepdim=True) if logits.shape[1] > 1 else logits
 
 

@@ -18,6 +18,7 @@ from infocurve.devices.choice import choose_device, describe
 from infocurve.devices.generators import side_draws
 from infocurve.devices.memory import is_out_of_memory
 from infocurve.logs.measurements import named_numbers
+from infocurve.models.build import restore_output_shape
 from infocurve.settings.user_code import SOURCE_FILES, resolve
 from infocurve.storage.parquet import write_table
 from infocurve.storage.schemas import MEASUREMENTS
@@ -92,6 +93,7 @@ def extract_measurements(
             measurements = [*map(Measurement, measures)]
         for run in kept_runs(block, data, weights, examples, device, seeds):
             runtime.on_built()
+            restore_output_shape(run.model)
             keys = {"experiment": block.experiment, "noise": run.noise, "noise_kind": run.noise_kind}
             rows += [keys | row for row in _rows(run, measurements)]
         write_table(pa.Table.from_pylist(rows, MEASUREMENTS), files["table"], device=describe(device))

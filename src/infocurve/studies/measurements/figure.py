@@ -18,6 +18,10 @@ def mean_curves(aggregates: Aggregates) -> pd.DataFrame:
     """Return each line's mean over the seeds at each step, with Student's 95% interval."""
     rows = aggregates.tables["measurements"]
     finite = rows.assign(series=_series(rows), value=rows["value"].where(np.isfinite(rows["value"])))
+    # A run that diverges has huge values before it has none.
+    runs = [finite["series"], finite["run"]]
+    at_the_end = finite["value"].where(finite["step"] == finite["step"].groupby(runs).transform("max"))
+    finite["value"] = finite["value"].where(at_the_end.groupby(runs).transform("count") > 0)
     groups = finite.groupby(["name", "series", "step"], sort=False)["value"]
     curves = groups.agg(value="mean", error="sem", runs="count", seeds="size").reset_index()
     margin = stdtrit(curves["runs"] - 1, 0.975) * curves.pop("error")
@@ -63,7 +67,7 @@ def draw_measurements(curves: pd.DataFrame) -> Figure:
     if curves["seeds"].max() == 1:
         notes = ["One seed, which allows no interval."]
     if (curves["runs"] < curves["seeds"]).any():
-        notes.append("Runs that have diverged, or have no finite value, are left out from there on.")
+        notes.append("Runs that diverged, and values that are not finite, are left out.")
     if len(all_names) > MOST_PANELS or len(all_series) > MOST_LINES:
         notes.append(f"Only the first {MOST_PANELS} measurements and {MOST_LINES} lines are drawn.")
     footnote(figure, " ".join(notes))
