@@ -7,7 +7,10 @@ rule draw_figure:
         unpack(figure_inputs),
     output:
         png=report(
-            RESULTS / "figures/{figure}.png", CAPTION, category="Figures", labels=lambda w: {"figure": short_title(w.figure)}
+            RESULTS / "figures/{figure}.png",
+            CAPTION,
+            category="Figures",
+            labels=lambda w: {"figure": short_title(w.figure)},
         ),
         pdf=RESULTS / "figures/{figure}.pdf",
         table=RESULTS / "figures/{figure}.parquet",

@@ -180,7 +180,7 @@ def _measurements(column: pd.Series, decimal: str | None, path: Path) -> NDArray
             " A regression needs a finite number there, saved like -1234.5 and without units."
         )
     if numbers.nunique() == 1:
-        raise InputError(f"{path}: the label {column.name!r} is the same in every row. Is it the right column?")
+        raise InputError(f"{path}: the label {column.name!r} is the same in every row.")
     return numbers.to_numpy(np.float64)
 
 

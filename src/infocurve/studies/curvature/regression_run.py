@@ -35,7 +35,7 @@ def own_figure(aggregates: Aggregates) -> pd.DataFrame:
         aggregates.of("runs", settings), aggregates.of("steps", settings)
     )
     curves = [median_curve(steps.assign(value=steps[name]), "step").assign(series=name) for name in _SERIES]
-    title = f"{settings['experiment']}: {len(runs)} runs"
+    title = f"{settings['experiment']}: {len(runs)} run{'s' * (len(runs) > 1)}"
     if steps["teacher_mse"].notna().any():
         title += f", {runs['crossing_step'].count()} of which stop"
     return pd.concat(curves, ignore_index=True).assign(
@@ -73,5 +73,6 @@ def draw_regression(table: pd.DataFrame) -> Figure:
     note = "The stop is where the training error first reaches the noise's own."
     if table.loc[table["series"] == "teacher_mse", "value"].isna().all():
         note = "Without data.sigma there is no stop."
-    footnote(figure, f"Medians over the runs, in bands that hold the middle half of them. {note}")
+    bands = "Medians over the runs, in bands that hold the middle half of them."
+    footnote(figure, f"{bands} Errors are against the noisy targets. {note}")
     return figure
