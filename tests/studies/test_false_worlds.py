@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 from infocurve.studies.bootstrap import resampling
 from infocurve.studies.calibration import TRIAL_RESAMPLES, passes
@@ -55,6 +56,16 @@ def runs_that_end_off_the_bound_are_discarded(trial, family, true):
 
 def every_crossing_is_at_one_and_a_half_times_the_best_step(trial, family, true):
     return crossing_at(true, 1.5 * true.outcomes.test_min_step)
+
+
+def test_a_run_that_never_crosses_is_a_miss_even_if_it_ends_at_its_best_step(logs):
+    logs.student("teacher_many", student, runs=20)
+    real = logs.results()
+    (runs,) = real.students("teacher_many")
+    last, crosses = runs.outcomes.last_step, runs.outcomes.index < 7
+    outcomes = runs.outcomes.assign(test_min_step=last, crossing_step=last.where(crosses))
+    world = replace(real, simulated={"teacher_many": [replace(runs, outcomes=outcomes)]}.get)
+    assert next(iter(CLAIM["C1"].findings(world))).estimate.value == pytest.approx(7 / 20)
 
 
 FALSE = {

@@ -102,7 +102,8 @@ def _against_noisy_targets(evidence: Evidence[StudentRuns]) -> Iterator[Finding]
             best = tested.groupby("run").step.first()
             stops = runs.outcomes.crossing_step.astype(float).fillna(runs.outcomes.last_step)
             scored = crossing_at(replace(noisy, outcomes=runs.outcomes.assign(test_min_step=best)), stops)
-            for finding in _at_the_crossing(scored):
+            outcomes = scored.outcomes.assign(crossing_step=runs.outcomes.crossing_step)
+            for finding in _at_the_crossing(replace(scored, outcomes=outcomes)):
                 yield replace(finding, measure=f"{finding.measure}, on the noisy test targets")
 
 
@@ -130,8 +131,8 @@ def crossing_is_at_minimum(evidence: Evidence[StudentRuns]) -> Iterator[Finding]
 def _at_the_crossing(runs: StudentRuns) -> Iterator[Finding]:
     excess = _excess(runs)
     outcomes, fixed = runs.outcomes.loc[excess.index], at_steps(excess, best_fixed_step(excess))
-    stop, best = outcomes.crossing_step.astype(float).fillna(outcomes.last_step), outcomes.test_min_step
-    near = share((stop - best).abs() <= NEAR * best)
+    stop, best = outcomes.crossing_step.astype(float), outcomes.test_min_step
+    near = share((stop - best).abs() <= NEAR * best)  # a run that never crosses is a miss
     yield Finding("Share of crossings within 20% of the best step", runs, near, above(0.5))
     mean = against(FIXED, means(outcomes.excess_error), means(fixed))
     yield Finding("Mean relative excess error at the crossing", runs, holds=below(0), **mean)

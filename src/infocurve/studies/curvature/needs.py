@@ -37,6 +37,8 @@ def enough_steps(runs: StudentRuns) -> str | None:
     unfinished = outcomes.crossing_step.isna() & (outcomes.test_min_step == outcomes.last_step)
     if unfinished.mean() > 0.5:
         return "Most runs end before they cross, with their test error still falling. Train them for longer."
+    if outcomes.crossing_step.isna().all():
+        return "No run fits its training rows as well as their noise allows, so none crosses."
     return None
 
 
