@@ -80,7 +80,7 @@ class Logs:
             table = pd.DataFrame(columns)
             self.parts["steps"].append(table.reindex(columns=STEPS.names))
             switched = table.assign(switched=table.step >= (switch_step or np.inf))
-            self.parts["runs"].append(summarise_runs(table, switched).to_pandas())
+            self.parts["runs"].append(summarise_runs(self.parts["steps"][-1], switched).to_pandas())
             self.parts["entropies"].append(table.reindex(columns=ENTROPIES.names))
             for rank, value in enumerate([] if values is None else values.T, 1):
                 ranked = table.assign(rank=rank, value=value)

@@ -65,7 +65,8 @@ def test_a_run_that_never_crosses_is_a_miss_even_if_it_ends_at_its_best_step(log
     last, crosses = runs.outcomes.last_step, runs.outcomes.index < 7
     outcomes = runs.outcomes.assign(test_min_step=last, crossing_step=last.where(crosses))
     world = replace(real, simulated={"teacher_many": [replace(runs, outcomes=outcomes)]}.get)
-    assert next(iter(CLAIM["C1"].findings(world))).estimate.value == pytest.approx(7 / 20)
+    near, _ = CLAIM["C1"].check(CLAIM["C1"].evidence(world, "teacher_many"))
+    assert near.estimate.value == pytest.approx(7 / 20)
 
 
 FALSE = {
