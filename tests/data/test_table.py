@@ -67,7 +67,7 @@ def test_parquet_gives_the_same(tmp_path):
     [
         (CLEAN, {"label": "kind"}, "no column 'kind'"),
         (CLEAN, {"categorical": []}, "'colour' holds 'blue' in row 2"),
-        (CLEAN, {"label": "weight"}, "regression target"),
+        (CLEAN, {"label": "weight"}, "data.task: regression"),
         (CLEAN.replace("\n3,", "\n,"), {}, "'size' has 1 missing cells, the first in row 5"),
         (CLEAN.replace("\n3,", "\nNA,"), {}, "'size' has 1 missing cells"),
         (CLEAN.replace("\n3,", "\ninf,"), {"missing": "median"}, "'size' holds 'inf'"),

@@ -13,7 +13,7 @@ from infocurve.data.synthetic import spirals
 from infocurve.models.kinds import Mlp
 from infocurve.pipeline.jobs import ExtractTrajectory, Files, TrainClassifiers
 from infocurve.pipeline.standalone import NAME, classifier_block, plan_of
-from infocurve.studies.plane import eigenvalues
+from infocurve.studies import spectra
 from infocurve.training.loop.blocks import Runtime
 from infocurve.training.recipes.noise import Symmetric
 
@@ -105,7 +105,7 @@ def test_a_terminated_curvature_job_goes_on_where_it_was(files, monkeypatch):
     job, solves, solve = (
         plan_of(**SETTINGS).classifier_curvature(NAME, "0.3", "2-3"),
         [],
-        eigenvalues.spectrum,
+        spectra.spectrum,
     )
     run(job, files)
     whole = pd.read_parquet(files["eigenvalues"])
@@ -116,7 +116,7 @@ def test_a_terminated_curvature_job_goes_on_where_it_was(files, monkeypatch):
             os.kill(os.getpid(), signal.SIGTERM)
         return solve(*arguments, **options)
 
-    monkeypatch.setattr(eigenvalues, "spectrum", counted)
+    monkeypatch.setattr(spectra, "spectrum", counted)
     with pytest.raises(SystemExit):
         run(job, files)
     run(job, files)

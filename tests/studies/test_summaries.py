@@ -36,7 +36,8 @@ def test_when_no_run_converged_all_are_drawn_and_it_is_said():
 
 def curve(run, train, test, method="array"):
     columns = {"step": [0, 10, 20, 30], "train_mse": train, "teacher_mse": 0.3, "test_mse_clean": test}
-    return pd.DataFrame(columns).assign(experiment="e", noise=0.3, run=run, test_method=method)
+    keys = {"experiment": "e", "noise": 0.3, "run": run, "test_method": method}
+    return pd.DataFrame(columns | keys).assign(test_mse=np.add(test, 0.3))
 
 
 NO_SWITCH = pd.DataFrame({"experiment": ["e"], "run": [0], "step": [0], "switched": [False]})

@@ -46,7 +46,7 @@ def extract_curvature(
     ]
     schema = CLASSIFIER_EIGENVALUES if isinstance(block, ClassifierBlock) else STUDENT_EIGENVALUES
     write_table(pa.Table.from_pylist(pairs, schema), outputs["eigenvalues"], device=describe(device))
-    if "entropies" in outputs:
+    if isinstance(block, RegressorBlock):
         for row in steps:
             row["above_threshold"] = sum(value > settings.threshold for value in row["values"])
             row["submanifold_volume"] = float(np.exp(row["submanifold_entropy"]))
@@ -69,7 +69,7 @@ class _Solves:
         device: torch.device,
     ) -> None:
         self._block, self._settings, self._data = block, settings, inputs.get("data")
-        self._wanted = _wanted_steps(inputs, settings.steps)
+        self._wanted = _wanted_steps(inputs, settings.steps, isinstance(block, RegressorBlock))
         self.steps = sum(map(len, self._wanted.values()))
         self._snapshots = self._each(
             kept_runs(block, self._data, inputs["weights"], settings.examples, device)
@@ -130,11 +130,11 @@ class _Solves:
             next(self._snapshots)
 
 
-def _wanted_steps(inputs: Mapping[str, Path], count: int) -> dict[int, list[int]]:
+def _wanted_steps(inputs: Mapping[str, Path], count: int, is_regression: bool) -> dict[int, list[int]]:
     """Return `count` of each run's kept steps, evenly spread, and a regression's crossing."""
     kept = read_table(inputs["weights"], ["run", "step"]).to_pandas().groupby("run")["step"]
     wanted = {int(run): thin(steps.tolist(), count) for run, steps in kept}
-    if "losses" in inputs:
+    if is_regression:
         for run, own in read_table(inputs["losses"]).to_pandas().groupby("run"):
             crossing = crossing_step(own["step"], own["train_mse"], own["teacher_mse"])
             if crossing is not None:
