@@ -87,7 +87,7 @@ def test_eigenvalues_match_the_dense_hessian_on_the_runs_own_noisy_labels(files)
     run(plan_of(**SETTINGS).classifier_curvature(NAME, "0.3", "2-3"), files)
     found, x = pd.read_parquet(files["eigenvalues"]), torch.tensor(DATASET.x_train).double()
     assert found.groupby("run")["step"].unique().map(list).to_dict() == {2: [0, 9], 3: [0, 9]}
-    for row in pd.read_parquet(files["weights"]).itertuples():
+    for row in pd.read_parquet(files["weights"]).query("step in (0, 9)").itertuples():
         y = torch.tensor(
             Symmetric(rate=0.3).labels(DATASET.y_train, 4, Stream.TRAIN_NOISE, [row.run])[0]
         ).long()

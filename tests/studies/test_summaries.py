@@ -56,7 +56,8 @@ def test_censored_runs_are_kept_and_never_clamped():
     assert runs["crossing_step"] == [20, None, 10, None]
     assert runs["test_min_step"] == [10, 10, 30, 0]
     assert runs["censored"] == [False, True, True, True]
-    assert runs["excess_error"] == [0.5, 1, 2, np.inf]
+    np.testing.assert_equal(runs["excess_error"], [0.5, 1, 2, np.nan])
+    assert runs["diverged"] == [False, False, False, True]
 
 
 def test_exact_errors_decide_only_when_they_are_everywhere():
