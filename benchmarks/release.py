@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
-ROOT, COMMIT = Path(__file__).parents[1], "bf263ec"
+ROOT, COMMIT = Path(__file__).parents[1], "5a24f0a"
 _PACKAGES = "infocurve", "benchmarks"
 
 

@@ -76,7 +76,7 @@ def test_a_terminal_gets_one_bar_and_a_dry_run_gets_snakemakes_output(new_checko
     assert "rule train_classifier" in on_a_terminal(checkout, "-n")[1]
     status, shown = on_a_terminal(checkout)
     assert status == 0 and "the results are in results/test" in shown
-    assert re.search(r"training .* \d/7 jobs, .* left", shown) and "7/7 jobs" in shown
+    assert re.search(r"training .* \d/8 jobs, .* left", shown) and "8/8 jobs" in shown
     assert "rule train_classifier" not in shown
     (log,) = checkout.folder.glob(".snakemake/log/*.infocurve.log")
     assert "rule train_classifier" in log.read_text()

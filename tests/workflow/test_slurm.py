@@ -192,7 +192,7 @@ def test_a_job_that_is_cancelled_timed_out_preempted_killed_and_forgotten_ends_o
 def test_the_doctor_names_a_partition_that_does_not_exist(new_checkout):
     checkout, arguments = new_checkout(), ["doctor", "--profile", "slurm", "--config", "scale=test"]
     checkout.edit("slurm/config.yaml", "# gpu_partition: gpu", "gpu_partition: nowhere")
-    printed = checkout.infocurve(*arguments, fails=True)
+    printed = checkout.infocurve(*arguments, "device=cuda", fails=True)
     assert re.search(r"FAIL +SLURM +partition nowhere does not exist.*gpu_partition.*main", printed)
     assert printed.count("FAIL") == 1
 
