@@ -60,6 +60,8 @@ def try_recipe(
 def _try_a_step(recipe: Recipe) -> None:
     """Step PyTorch's optimiser and scheduler, which read some of their arguments only then."""
     scheduler = recipe.scheduler
+    if recipe.optimizer.is_plain and not scheduler:
+        return  # the config has checked all that it takes
     if (
         recipe.optimizer.is_own
         or recipe.optimizer.kind == "SparseAdam"
