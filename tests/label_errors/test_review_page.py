@@ -188,6 +188,24 @@ def test_answers_outlast_a_retraining_names_for_the_classes_and_corrected_labels
     assert page.inner_text("#count") == "See or change 30 answers" and page.is_disabled("#undo")
 
 
+WATCHING_THE_STORAGE = """
+const storage = Object.getOwnPropertyDescriptor(window, "localStorage").get, listen = addEventListener;
+window.seen = [];
+requestAnimationFrame(() => seen.push("drawn"));
+listen("load", () => seen.push("loaded"));
+Object.defineProperty(window, "localStorage", { get: () => (seen.push("storage"), storage.call(window)) });
+window.addEventListener = (kind, ...rest) => (kind == "storage" && seen.push(kind), listen(kind, ...rest));
+"""
+
+
+def test_the_page_turns_to_its_storage_only_after_it_has_been_drawn_and_before_it_is_loaded(new_study, page):
+    """Any earlier, and Chromium gives about one local page in a hundred a storage that it does not keep."""
+    page.add_init_script(WATCHING_THE_STORAGE)
+    (study := new_study()).audit()
+    opened(page, study)
+    assert page.evaluate("[...new Set(seen)]") == ["drawn", "storage", "loaded"]
+
+
 def test_two_sets_with_the_same_ids_and_labels_share_no_answers(new_study, page):
     one, other = new_study(), new_study()
     one.audit()

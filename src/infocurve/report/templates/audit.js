@@ -362,7 +362,16 @@ addEventListener("keydown", (event) => {
 search.addEventListener("input", () => listClasses());
 element("filter").addEventListener("input", listAnswers);
 element("history").addEventListener("toggle", listAnswers);
-addEventListener("storage", () => { load(); show(); });
 element("classes").classList.toggle("many", data.classes.length > DIGITS);
-load();
-show();
+
+// A local file that turns to its storage too early, even only to listen, now and then gets an empty one from
+// Chromium, which is thrown away with all that is written to it. So we wait until the page has been drawn.
+// Until then a frame that stays open keeps the page from counting as loaded.
+const unfinished = Object.assign(document.createElement("iframe"), { hidden: true });
+document.body.appendChild(unfinished).contentDocument.open();
+requestAnimationFrame(() => setTimeout(() => {
+  addEventListener("storage", () => { load(); show(); });
+  load();
+  show();
+  unfinished.remove();
+}, 50));
